@@ -1,0 +1,351 @@
+//! The loop that delivers one event at a time to the server or to a rank.
+
+use std::collections::BTreeSet;
+
+use pmisim_proto::server::{Alarm, Hosts, Jobs, Lane, Output, Party, Server};
+use pmisim_proto::{App, JobId, NodeId, ProcessId, Status, hash};
+
+use crate::fault::Kind;
+use crate::ledger::{Ledger, Life};
+use crate::network::{Network, What};
+use crate::oracle::Oracle;
+use crate::ranges::name;
+use crate::{
+    Chooser, Input, Launch, Millis, Outcome, Port, Ranks, Scenario, TraceEntry, Verdict, explain,
+};
+
+/// Virtual time after which a run is given up. Only ranks that never stop get this far.
+const MAX_TIME: Millis = 7 * 24 * 3600 * 1000;
+
+/// What a run needs beyond its scenario.
+pub struct Setup<'a> {
+    /// The first job's programs.
+    pub apps: Vec<App>,
+    /// The nodes.
+    pub hosts: Hosts,
+    /// The start of every job's name.
+    pub prefix: &'a str,
+    /// The source of choices.
+    pub chooser: Box<dyn Chooser + 'a>,
+    /// Gets each line of the trace. Without one, no trace is made.
+    pub tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
+}
+
+/// Why the caller stops running a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The launcher has exited, or else the job never will finish, which is certain for this reason.
+    Final(&'static str),
+    /// The job might still finish, but this limit was reached.
+    Limit(String),
+}
+
+/// A server, its ranks' links, and virtual time.
+///
+/// [`run`](Self::run) does it all for ranks that act only on input. Ranks with a life of their own
+/// need a driver: [`advance`](Self::advance); admit what they did through [`port`](Self::port);
+/// if they did nothing, [`release`](Self::release); and in the end [`conclude`](Self::conclude).
+pub struct Cluster<'a> {
+    pub(crate) server: Server,
+    pub(crate) network: Network<'a>,
+    pub(crate) finished: Option<u8>,
+    /// Proxies, or the root, that have died.
+    pub(crate) dead: BTreeSet<Party>,
+    oracle: Oracle,
+    env: Vec<(String, Option<String>)>,
+}
+
+impl<'a> Cluster<'a> {
+    /// A cluster whose root is about to launch the first job.
+    pub fn new(scenario: &'a Scenario, setup: Setup<'a>) -> Self {
+        let ledger = Ledger { tracer: setup.tracer, ..Ledger::default() };
+        Self {
+            network: Network::new(setup.hosts.count(), &scenario.faults, setup.chooser, ledger),
+            server: Server::new(scenario.model.settings, setup.hosts, setup.prefix, setup.apps),
+            finished: None,
+            dead: BTreeSet::new(),
+            oracle: Oracle::default(),
+            env: scenario
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), Some(value.clone())))
+                .collect(),
+        }
+    }
+
+    /// Runs until the launcher exits or nothing can move.
+    pub fn run(mut self, ranks: &mut impl Ranks) -> Outcome {
+        loop {
+            self.deliver_until(MAX_TIME, ranks);
+            if self.is_over() || (self.next_time().is_none() && !self.release()) {
+                return self.conclude(ranks, Ending::Final("no message or timer is pending"));
+            } else if self.next_time() > Some(MAX_TIME) {
+                return self.conclude(
+                    ranks,
+                    Ending::Limit("the job still runs after a week of virtual time".into()),
+                );
+            }
+        }
+    }
+
+    /// Delivers every event that is due up to `time`; with `None`, all of them.
+    pub fn advance(&mut self, time: Option<Millis>, ranks: &mut impl Ranks) {
+        self.deliver_until(time.unwrap_or(Millis::MAX), ranks);
+        if let Some(time) = time {
+            self.network.agenda.idle_until(time);
+            self.network.ledger.time = self.network.agenda.now();
+        }
+    }
+
+    /// When the next event is due.
+    pub fn next_time(&self) -> Option<Millis> {
+        self.network.agenda.next_time()
+    }
+
+    /// Ends the oldest `hold`, `stall` or `merge`, as is due when nothing else can move.
+    /// False if there is none.
+    pub fn release(&mut self) -> bool {
+        self.network.release_oldest()
+    }
+
+    /// Where ranks act.
+    #[inline]
+    pub fn port(&mut self) -> Port<'_, 'a> {
+        Port { network: &mut self.network, oracle: &mut self.oracle, jobs: self.server.jobs() }
+    }
+
+    /// The jobs so far.
+    pub fn jobs(&self) -> &Jobs {
+        self.server.jobs()
+    }
+
+    /// The launcher's exit code, once it has exited.
+    pub fn launcher_status(&self) -> Option<u8> {
+        self.finished
+    }
+
+    /// Whether the launcher has exited. Nothing is delivered after that.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.finished.is_some()
+    }
+
+    /// Whether the verdict stands, whatever ranks that are still running do. Ask only when no
+    /// event is due and none is held.
+    pub fn is_decided(&self, ranks: &impl Ranks) -> bool {
+        let failure = self.network.ledger.failure.as_ref();
+        self.is_over()
+            || failure.is_some_and(|failure| failure.verdict != Verdict::Error)
+            || self.is_stuck(ranks)
+    }
+
+    /// Whether PMI's state proves that the job can never finish. Ask as for [`is_decided`](Self::is_decided).
+    pub fn is_stuck(&self, ranks: &impl Ranks) -> bool {
+        !self.is_over() && explain::is_stuck(self, ranks)
+    }
+
+    /// The verdict and its explanation.
+    pub fn conclude(&self, ranks: &impl Ranks, ending: Ending) -> Outcome {
+        explain::conclude(self, ranks, ending)
+    }
+
+    fn deliver_until(&mut self, limit: Millis, ranks: &mut impl Ranks) {
+        self.drain_server(ranks);
+        while !self.is_over()
+            && let Some(page) = self.network.agenda.pop(limit)
+        {
+            self.network.ledger.time = self.network.agenda.now();
+            for (what, bytes) in page.events() {
+                if !self.is_over() && !self.is_for_the_dead(what) {
+                    self.deliver(what, bytes, ranks);
+                }
+            }
+            self.network.agenda.recycle(page);
+        }
+    }
+
+    #[inline]
+    fn is_for_the_dead(&self, what: What) -> bool {
+        let proxy_of = |process| Party::Proxy(self.jobs().seat(process).node);
+        let receiver = match what {
+            What::Bytes(Lane::Reply(p), _)
+            | What::Close(Lane::Reply(p))
+            | What::Start(p)
+            | What::Wake(p)
+            | What::Die(Party::Process(p)) => {
+                return self.network.ledger.records[p.index()].life != Life::Alive;
+            }
+            _ if self.dead.is_empty() => return false,
+            What::Bytes(Lane::Request(p), _) | What::Close(Lane::Request(p)) | What::Exit(p) => {
+                proxy_of(p)
+            }
+            What::Bytes(Lane::Down(node), _) | What::Close(Lane::Down(node)) => Party::Proxy(node),
+            What::Bytes(Lane::Up(_), _) | What::Close(Lane::Up(_)) | What::Stranger => Party::Root,
+            What::Die(party) => party,
+            What::Release(_) => return false,
+        };
+        self.dead.contains(&receiver)
+    }
+
+    #[inline]
+    fn deliver(&mut self, what: What, bytes: &[u8], ranks: &mut impl Ranks) {
+        let ledger = &mut self.network.ledger;
+        ledger.step += 1;
+        ledger.digest = hash(ledger.digest, &what.pack().to_le_bytes());
+        ledger.trace(|| describe(what, bytes, self.server.jobs()));
+        let word = || u64::from_le_bytes(bytes.try_into().expect("eight bytes were scheduled"));
+        match what {
+            What::Bytes(Lane::Reply(process), _) => {
+                return ranks.handle(process, Input::Bytes(bytes), &mut self.port());
+            }
+            What::Close(Lane::Reply(process)) => {
+                return ranks.handle(process, Input::Closed, &mut self.port());
+            }
+            What::Start(process) => return ranks.handle(process, Input::Start, &mut self.port()),
+            What::Wake(process) => {
+                return ranks.handle(process, Input::Wake(word()), &mut self.port());
+            }
+            What::Bytes(lane, _) => self.server.handle_bytes(lane, bytes),
+            What::Close(lane) => self.server.handle_close(lane),
+            What::Exit(process) => match ledger.records[process.index()].life {
+                Life::Ended(status) => self.server.handle_exit(process, status),
+                _ => unreachable!("the news follows the end"),
+            },
+            What::Stranger => {
+                self.server.handle_stranger(Some(bytes).filter(|bytes| !bytes.is_empty()))
+            }
+            What::Release(fault) => self.network.release_fault(fault),
+            What::Die(party) => match self.network.injector.faults[word() as usize].kind {
+                Kind::End(status) => self.end(party, status, ranks),
+                _ => unreachable!("only `exit` and `kill` end a party"),
+            },
+        }
+        self.drain_server(ranks);
+    }
+
+    #[inline]
+    fn drain_server(&mut self, ranks: &mut impl Ranks) {
+        while let Some((output, jobs)) = self.server.poll_output() {
+            match output {
+                Output::Send(lane, call, bytes) => self.network.send(lane, call, bytes, jobs),
+                Output::Close(lane) => self.network.close(lane),
+                Output::Launch(node, job) => self.launch(node, job, ranks),
+                Output::Kill(process) => self.kill(process, ranks),
+                Output::Alarm(alarm, party, text) => self.raise(alarm, party, text),
+                Output::Finished(status) => {
+                    self.network
+                        .ledger
+                        .trace(|| format!("the launcher exited with status {status}"));
+                    self.finished = Some(status);
+                }
+            }
+        }
+    }
+
+    fn launch(&mut self, node: NodeId, job: JobId, ranks: &mut impl Ranks) {
+        let (jobs, network) = (self.server.jobs(), &mut self.network);
+        network.make_room(jobs.process_count() as usize);
+        self.oracle.make_room(jobs.process_count() as usize);
+        network.ledger.launches.resize(jobs.count() as usize, network.ledger.step);
+        let (mut started, given) = (0, self.env.len());
+        for &process in jobs[job].on_node(node) {
+            let close_fd = network.apply_at_launch(process, &mut self.env, jobs);
+            let launched = ranks.launch(&Launch { process, jobs, env: &self.env, close_fd });
+            self.env.truncate(given);
+            if let Err(why) = launched {
+                let text = format!("could not be started: {why}");
+                network.ledger.trace(|| format!("{} {text}", name(Party::Process(process), jobs)));
+                // A failed spawn is an error reply, and up to its caller.
+                if job == JobId(0) {
+                    network.ledger.fail(Verdict::Unknown, Party::Process(process), text);
+                }
+                break;
+            }
+            network.ledger.records[process.index()].life = Life::Alive;
+            network.transmit(Lane::Reply(process), What::Start(process), &[], 0);
+            if close_fd {
+                network.close(Lane::Request(process));
+            }
+            started += 1;
+        }
+        self.server.handle_launched(node, job, started);
+    }
+
+    #[cold]
+    fn kill(&mut self, process: ProcessId, ranks: &mut impl Ranks) {
+        if self.port().is_alive(process) {
+            let status = ranks.kill(process);
+            self.port().bury(process, status);
+        }
+    }
+
+    #[cold]
+    fn raise(&mut self, alarm: Alarm, party: Party, text: String) {
+        let verdict = match alarm {
+            Alarm::Error => Verdict::Error,
+            Alarm::Assertion => Verdict::Assertion,
+            Alarm::Limit => Verdict::Unknown,
+        };
+        self.network
+            .ledger
+            .trace(|| format!("the server notes: {} {text}", name(party, self.server.jobs())));
+        self.network.ledger.fail(verdict, party, text);
+        if alarm == Alarm::Assertion {
+            self.bury_daemon(party, Status::ABORTED);
+        }
+    }
+
+    #[cold]
+    fn end(&mut self, party: Party, status: Status, ranks: &mut impl Ranks) {
+        if let Party::Process(process) = party {
+            ranks.kill(process);
+            return self.port().exit(process, status);
+        }
+        let verdict =
+            if matches!(status, Status::Exited(_)) { Verdict::Error } else { Verdict::Crash };
+        self.network.ledger.fail(verdict, party, status.to_string());
+        self.bury_daemon(party, status);
+    }
+
+    fn bury_daemon(&mut self, party: Party, status: Status) {
+        self.dead.insert(party);
+        let Party::Proxy(node) = party else { return self.finished = Some(status.code()) };
+        self.network.close(Lane::Up(node));
+        let jobs = self.server.jobs();
+        for &process in (0..jobs.count()).flat_map(|job| jobs[JobId(job)].on_node(node)) {
+            if self
+                .network
+                .ledger
+                .records
+                .get(process.index())
+                .is_some_and(|record| record.life == Life::Alive)
+            {
+                self.network.close(Lane::Reply(process));
+            }
+        }
+    }
+}
+
+#[cold]
+fn describe(what: What, bytes: &[u8], jobs: &Jobs) -> String {
+    let rank = |process| name(Party::Process(process), jobs);
+    let route = |lane| match lane {
+        Lane::Request(process) => format!("{} -> node {}", rank(process), jobs.seat(process).node),
+        Lane::Reply(process) => format!("{} <- node {}", rank(process), jobs.seat(process).node),
+        Lane::Up(node) => format!("node {node} -> root"),
+        Lane::Down(node) => format!("node {node} <- root"),
+    };
+    match what {
+        What::Bytes(lane, _) => format!("{}  {}", route(lane), bytes.escape_ascii()),
+        What::Close(lane) => format!("{}  (closed)", route(lane)),
+        What::Exit(process) => format!("{}  (ended)", route(Lane::Request(process))),
+        What::Start(process) => {
+            format!("{} starts on node {}", rank(process), jobs.seat(process).node)
+        }
+        What::Wake(process) => format!("{} wakes", rank(process)),
+        What::Die(party) => format!("a fault ends {}", name(party, jobs)),
+        What::Release(_) => "the event that a hold waits for has happened".to_owned(),
+        What::Stranger if bytes.is_empty() => "stranger -> root  (closed)".to_owned(),
+        What::Stranger => format!("stranger -> root  {}", bytes.escape_ascii()),
+    }
+}

@@ -1,0 +1,103 @@
+//! Who waits for whom, joined from what the server and the ranks each know.
+
+use pmisim_proto::server::{Awaited, Wait};
+use pmisim_proto::{ProcessId, Status};
+
+use crate::ledger::Life;
+use crate::{Activity, Cluster, Ranks};
+
+pub(super) struct Graph<'g, 'a> {
+    pub cluster: &'g Cluster<'a>,
+    pub waits: Vec<Wait>,
+    /// By process.
+    pub states: Vec<State>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    /// Its node has not started it.
+    Unborn,
+    Ended(Status),
+    /// It is in the wait of this index, and perhaps in others too if it has threads.
+    Waiting {
+        wait: u32,
+        threaded: bool,
+    },
+    /// It is alive and in no wait. If it is calling, no server has its request.
+    Loose(Activity),
+}
+
+impl<'g, 'a> Graph<'g, 'a> {
+    pub fn new(cluster: &'g Cluster<'a>, ranks: &impl Ranks) -> Self {
+        let records = &cluster.network.ledger.records;
+        let state =
+            |process: ProcessId| match records.get(process.index()).map(|record| record.life) {
+                None | Some(Life::Unborn) => State::Unborn,
+                Some(Life::Ended(status)) => State::Ended(status),
+                Some(Life::Alive) => State::Loose(ranks.activity(process)),
+            };
+        let mut states: Vec<State> =
+            (0..cluster.jobs().process_count()).map(ProcessId).map(state).collect();
+        // The server may hold a request whose sender has died, or has stopped waiting for it.
+        let mut waits = cluster.server.waits();
+        for wait in &mut waits {
+            wait.waiting.retain(|process| {
+                matches!(states[process.index()], State::Loose(Activity::Calling { .. }))
+            });
+        }
+        waits.extend(ranks.waits(cluster.jobs()));
+        waits.retain(|wait| !wait.waiting.is_empty());
+        for (wait, index) in waits.iter().zip(0..) {
+            for process in &wait.waiting {
+                if let State::Loose(activity) = states[process.index()] {
+                    let threaded = matches!(activity, Activity::Calling { threaded: true, .. });
+                    states[process.index()] = State::Waiting { wait: index, threaded };
+                }
+            }
+        }
+        Self { cluster, waits, states }
+    }
+
+    pub fn state(&self, process: ProcessId) -> State {
+        self.states[process.index()]
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = (ProcessId, State)> {
+        (0..).map(ProcessId).zip(self.states.iter().copied())
+    }
+
+    /// Whether some request can never be answered, even if every process that is free to act does
+    /// all that is wanted of it; or no process is left and the launcher has not noticed.
+    pub fn is_stuck(&self) -> bool {
+        let is_lost =
+            |state: &State| matches!(state, State::Unborn | State::Loose(Activity::Calling { .. }));
+        if self.states.iter().any(is_lost)
+            || self.states.iter().all(|state| matches!(state, State::Ended(_)))
+        {
+            return true;
+        }
+        let is_free = |state: &State| {
+            matches!(state, State::Loose(_) | State::Waiting { threaded: true, .. })
+        };
+        let mut free: Vec<bool> = self.states.iter().map(is_free).collect();
+        let mut open: Vec<&Wait> = self.waits.iter().collect();
+        while let Some(at) = open.iter().position(|wait| self.can_end(wait, &free)) {
+            open.swap_remove(at).waiting.iter().for_each(|process| free[process.index()] = true);
+        }
+        !open.is_empty()
+    }
+
+    fn can_end(&self, wait: &Wait, free: &[bool]) -> bool {
+        let is_free = |process: &ProcessId| free[process.index()];
+        match &wait.on {
+            Awaited::All(processes) => processes.iter().all(is_free),
+            Awaited::Any(processes) => processes.iter().chain(&wait.waiting).any(is_free),
+            Awaited::Links(_) => false,
+            // Only a further call from its job could shake the answer loose.
+            Awaited::Server(_) => {
+                let mut job = self.cluster.jobs().job_of(wait.waiting[0]).processes();
+                job.any(|process| matches!(self.state(process), State::Loose(Activity::Busy(_))))
+            }
+        }
+    }
+}

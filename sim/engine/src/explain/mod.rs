@@ -1,0 +1,146 @@
+//! Turns the state in which a run stopped into a verdict and a report.
+
+mod graph;
+mod hang;
+
+use graph::Graph;
+use pmisim_proto::server::Party;
+use pmisim_proto::{JobId, ProcessId, Rank};
+
+use crate::ledger::Failure;
+use crate::ranges::name;
+use crate::{Cluster, Ending, Event, Outcome, Ranks, Verdict};
+
+/// How many faults a report lists.
+const FAULTS_SHOWN: usize = 4;
+
+pub(crate) fn is_stuck(cluster: &Cluster<'_>, ranks: &impl Ranks) -> bool {
+    Graph::new(cluster, ranks).is_stuck()
+}
+
+pub(crate) fn conclude(cluster: &Cluster<'_>, ranks: &impl Ranks, ending: Ending) -> Outcome {
+    let ledger = &cluster.network.ledger;
+    let mut outcome = Outcome {
+        digest: ledger.digest,
+        steps: ledger.step,
+        launcher_status: cluster.finished,
+        notes: ledger.notes.clone(),
+        ..Outcome::default()
+    };
+    let failure =
+        ledger.failure.clone().map(|failure| with_last_words(failure, ranks, &mut outcome));
+    match (failure, cluster.finished, ending) {
+        // An error that the launcher never acts on leaves the others waiting, and that is worse.
+        (failure, None, Ending::Final(proof))
+            if failure.as_ref().is_none_or(|f| f.verdict == Verdict::Error) =>
+        {
+            outcome.verdict = Verdict::Hang;
+            hang::explain(&Graph::new(cluster, ranks), failure.as_ref(), &mut outcome);
+            outcome.remarks.push(format!("{proof}, so a longer timeout would not help"));
+        }
+        (Some(failure), ..) => explain_failure(cluster, &failure, &mut outcome),
+        (None, None, ending) => {
+            outcome.verdict = Verdict::Unknown;
+            hang::explain(&Graph::new(cluster, ranks), None, &mut outcome);
+            if let Ending::Limit(limit) = ending {
+                outcome.summary = format!("{limit}: {}", outcome.cause);
+            }
+        }
+        (None, Some(status), _) => explain_exit(cluster, status, &mut outcome),
+    }
+    if outcome.verdict != Verdict::Pass {
+        list_faults(cluster, &mut outcome.events);
+        outcome.events.sort_by_key(|event| event.step);
+    }
+    outcome
+}
+
+/// A failed assertion shows as an abort, a signal or an exit, and only its text tells.
+fn with_last_words(mut failure: Failure, ranks: &impl Ranks, outcome: &mut Outcome) -> Failure {
+    if let Party::Process(process) = failure.party {
+        let words = ranks.last_words(process);
+        outcome.output = words.tail;
+        if let (Some(line), Verdict::Abort | Verdict::Crash | Verdict::Error) =
+            (words.assertion, failure.verdict)
+        {
+            (failure.verdict, failure.text) =
+                (Verdict::Assertion, format!("failed an assertion: {line}"));
+            outcome.output.clear();
+        }
+    }
+    failure
+}
+
+fn explain_failure(cluster: &Cluster<'_>, failure: &Failure, outcome: &mut Outcome) {
+    outcome.verdict = failure.verdict;
+    outcome.cause = format!("{} {}", name(failure.party, cluster.jobs()), failure.text);
+    outcome.summary.clone_from(&outcome.cause);
+    if let Party::Process(process) = failure.party {
+        outcome.culprits = first_job_ranks(cluster, [process]);
+    }
+    if cluster.finished == Some(0) && matches!(failure.verdict, Verdict::Error | Verdict::Crash) {
+        outcome.verdict = Verdict::Wrong;
+        outcome.summary =
+            format!("the launcher exited with status 0 after a failure: {}", outcome.cause);
+    }
+}
+
+fn explain_exit(cluster: &Cluster<'_>, status: u8, outcome: &mut Outcome) {
+    let injector = &cluster.network.injector;
+    let unfired =
+        injector.faults.iter().zip(&injector.firings).filter(|(_, firing)| firing.is_none());
+    let (fatal, legal): (Vec<_>, Vec<_>) =
+        unfired.map(|(fault, _)| fault).partition(|fault| fault.kind.is_fatal());
+    (outcome.verdict, outcome.cause) = match fatal.first() {
+        _ if status != 0 => (Verdict::Error, format!("the launcher exited with status {status}")),
+        Some(fault) => (
+            Verdict::Unknown,
+            format!("fault `{fault}` never fired, so the passing job shows nothing"),
+        ),
+        None => match cluster.jobs().process_count() {
+            1 => (Verdict::Pass, "1 rank finished".to_owned()),
+            ranks if cluster.jobs().count() == 1 => {
+                (Verdict::Pass, format!("{ranks} ranks finished"))
+            }
+            ranks => (
+                Verdict::Pass,
+                format!("{ranks} ranks in {} jobs finished", cluster.jobs().count()),
+            ),
+        },
+    };
+    outcome.summary.clone_from(&outcome.cause);
+    outcome.remarks.extend(
+        legal.iter().take(FAULTS_SHOWN).map(|fault| format!("fault `{fault}` never fired")),
+    );
+}
+
+fn list_faults(cluster: &Cluster<'_>, events: &mut Vec<Event>) {
+    let injector = &cluster.network.injector;
+    let mut fired: Vec<_> = injector
+        .faults
+        .iter()
+        .zip(&injector.firings)
+        .filter_map(|(f, firing)| Some((f, firing.as_ref()?)))
+        .collect();
+    fired.sort_by_key(|(fault, (event, _))| (!fault.kind.is_fatal(), event.step));
+    let listed = fired.into_iter().take(FAULTS_SHOWN).map(|(_, (event, count))| match count {
+        1 => event.clone(),
+        _ => Event {
+            text: format!("{}, and {} more after that", event.text, count - 1),
+            ..event.clone()
+        },
+    });
+    events.splice(0..0, listed);
+}
+
+fn first_job_ranks(
+    cluster: &Cluster<'_>,
+    processes: impl IntoIterator<Item = ProcessId>,
+) -> Vec<Rank> {
+    let size = cluster.jobs()[JobId(0)].size();
+    let mut ranks: Vec<Rank> =
+        processes.into_iter().filter(|p| p.0 < size).map(|p| Rank(p.0)).collect();
+    ranks.sort_unstable();
+    ranks.dedup();
+    ranks
+}

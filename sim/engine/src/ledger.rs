@@ -1,0 +1,79 @@
+//! What a run remembers in order to explain itself, at a small fixed cost for each process.
+
+use std::fmt;
+
+use pmisim_proto::server::Party;
+use pmisim_proto::{Call, Status};
+
+use crate::{Millis, Note, Verdict};
+
+/// One line of a trace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TraceEntry {
+    /// The number of the event that it belongs to.
+    pub step: u64,
+    /// Virtual time.
+    pub time: Millis,
+    /// What happened.
+    pub text: String,
+}
+
+impl fmt::Display for TraceEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:>6} {:>6} ms  {}", self.step, self.time, self.text)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger<'a> {
+    pub step: u64,
+    pub time: Millis,
+    pub digest: u64,
+    /// By process.
+    pub records: Vec<Record>,
+    /// By job: the step at which its first process started.
+    pub launches: Vec<u64>,
+    /// The first failure. Later ones are echoes.
+    pub failure: Option<Failure>,
+    pub notes: Vec<Note>,
+    pub tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Record {
+    pub life: Life,
+    pub last_call: Option<Call>,
+    /// When it made its last call, or else ended.
+    pub step: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Life {
+    #[default]
+    Unborn,
+    Alive,
+    Ended(Status),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub verdict: Verdict,
+    pub party: Party,
+    /// Continues a sentence that starts with the party's name.
+    pub text: String,
+}
+
+impl Ledger<'_> {
+    /// Builds the line only if someone is listening.
+    #[inline]
+    pub fn trace(&mut self, text: impl FnOnce() -> String) {
+        if let Some(tracer) = &mut self.tracer {
+            tracer(TraceEntry { step: self.step, time: self.time, text: text() });
+        }
+    }
+
+    pub fn fail(&mut self, verdict: Verdict, party: Party, text: String) {
+        self.failure.get_or_insert(Failure { verdict, party, text });
+    }
+}

@@ -1,0 +1,38 @@
+//! A simulated cluster with virtual time, one source of choices, and no I/O.
+//!
+//! A [`Scenario`] says what runs where and what goes wrong. A [`Cluster`] carries bytes between the
+//! server and some [`Ranks`], and ends in an [`Outcome`]. Scripts and async Rust are ranks here;
+//! real processes implement the same trait elsewhere.
+
+mod caller;
+mod chooser;
+mod cluster;
+mod explain;
+mod fault;
+mod input;
+mod ledger;
+mod network;
+mod oracle;
+mod outcome;
+mod port;
+mod ranges;
+mod ranks;
+mod scenario;
+mod script;
+mod tap;
+mod tasks;
+
+pub use chooser::{Chooser, Immediate, Seeded};
+pub use cluster::{Cluster, Ending, Setup};
+pub use fault::{FAULT_KINDS, Fault};
+pub use input::{InputError, MAX_FILE, parse_duration, printable};
+pub use ledger::TraceEntry;
+pub use outcome::{Event, Note, Outcome, Verdict};
+pub use port::Port;
+pub use ranks::{Activity, Input, LastWords, Launch, Ranks};
+pub use scenario::{Expectation, Model, Scenario};
+pub use tap::Tap;
+pub use tasks::Pmi;
+
+/// A point in virtual time, or a stretch of it, in milliseconds.
+pub type Millis = u64;

@@ -1,0 +1,314 @@
+//! Applies a scenario's faults to the messages that trigger them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pmisim_proto::server::{Jobs, Lane, Party};
+use pmisim_proto::wire::Frame;
+use pmisim_proto::{Answer, Call, ProcessId, Reply, Request};
+
+use super::{Held, Network, What};
+use crate::fault::{Kind, Stray, Target, Trigger};
+use crate::ranges::name;
+use crate::{Event, Fault, Millis};
+
+/// The faults of a run, and how far each has come.
+pub(crate) struct Injector<'a> {
+    pub faults: &'a [Fault],
+    /// By fault: its first firing, and how many there have been.
+    pub firings: Vec<Option<(Event, u64)>>,
+    /// The last fatal fault on each lane, and the call that it hit.
+    pub damage: BTreeMap<Lane, (usize, Call)>,
+    watches: Vec<Watch<'a>>,
+    /// One bit for each call that some trigger looks at, so that other messages cost nothing.
+    calls: u32,
+    /// The lanes that each `hold` fault holds; `None` once its event has happened.
+    holding: Vec<Option<Vec<Lane>>>,
+}
+
+struct Watch<'a> {
+    trigger: &'a Trigger,
+    fault: usize,
+    /// Whether this is a `hold` fault's `until`.
+    releases: bool,
+    counts: BTreeMap<Lane, u32>,
+    /// Replies do not repeat the key, so these lanes owe a reply to a request that had it.
+    armed: BTreeSet<Lane>,
+}
+
+/// What faults have made of one message.
+#[derive(Default)]
+struct Parcel {
+    bytes: Vec<u8>,
+    copies: u32,
+    delay: Millis,
+    /// Where it is cut in two, and how long the second part waits; `None` is as long as it can.
+    split: Option<(usize, Option<Millis>)>,
+    merge: bool,
+    close: Vec<Lane>,
+}
+
+impl<'a> Injector<'a> {
+    pub fn new(faults: &'a [Fault]) -> Self {
+        let mut watches = Vec::new();
+        for (index, fault) in
+            faults.iter().enumerate().filter(|(_, fault)| !fault.kind.acts_at_launch())
+        {
+            let until = if let Kind::Hold(until) = &fault.kind { until.as_deref() } else { None };
+            for (trigger, releases) in
+                [(&fault.trigger, false)].into_iter().chain(until.map(|until| (until, true)))
+            {
+                watches.push(Watch {
+                    trigger,
+                    fault: index,
+                    releases,
+                    counts: BTreeMap::new(),
+                    armed: BTreeSet::new(),
+                });
+            }
+        }
+        let calls = watches
+            .iter()
+            .map(|watch| watch.trigger.call.map_or(u32::MAX, |call| 1 << call as u32));
+        Self {
+            faults,
+            firings: vec![None; faults.len()],
+            damage: BTreeMap::new(),
+            calls: calls.fold(0, |all, bit| all | bit),
+            watches,
+            holding: vec![Some(Vec::new()); faults.len()],
+        }
+    }
+
+    #[inline]
+    pub fn watches(&self, call: Call) -> bool {
+        self.calls & 1 << call as u32 != 0
+    }
+
+    pub(super) fn satisfy(&mut self, fault: u32) -> Vec<Lane> {
+        self.holding[fault as usize].take().unwrap_or_default()
+    }
+}
+
+impl Watch<'_> {
+    fn matches(&mut self, lane: Lane, what: What, call: Call, bytes: &[u8], jobs: &Jobs) -> bool {
+        let trigger = self.trigger;
+        let is_call = trigger.call.map_or(matches!(what, What::Bytes(..)), |wanted| wanted == call);
+        if !is_call || !trigger.target.covers(lane, jobs) {
+            return false;
+        }
+        let has_key = |key: &String| {
+            let request = Frame::first(bytes).and_then(|frame| Request::decode(frame).ok());
+            request.is_some_and(|(_, request)| request.key() == Some(key.as_bytes()))
+        };
+        let hit = match (trigger.after, lane.is_inward(), &trigger.key) {
+            (false, true, key) => key.as_ref().is_none_or(has_key),
+            (true, false, key) => key.is_none() || self.armed.remove(&lane),
+            (true, true, Some(key)) if has_key(key) => {
+                self.armed.insert(lane.reversed());
+                false
+            }
+            _ => false,
+        };
+        hit && trigger.nth.is_none_or(|nth| {
+            let count = self.counts.entry(lane).or_default();
+            *count += 1;
+            *count == nth
+        })
+    }
+}
+
+impl Network<'_> {
+    pub(super) fn send_through_faults(
+        &mut self,
+        lane: Lane,
+        what: What,
+        call: Call,
+        bytes: &[u8],
+        jobs: &Jobs,
+    ) {
+        let hit = |watch: &mut Watch<'_>| {
+            watch.matches(lane, what, call, bytes, jobs).then_some((watch.fault, watch.releases))
+        };
+        let hits: Vec<(usize, bool)> = self.injector.watches.iter_mut().filter_map(hit).collect();
+        if hits.is_empty() {
+            return self.transmit(lane, what, bytes, 0);
+        }
+        let mut parcel = Parcel { bytes: bytes.to_vec(), copies: 1, ..Parcel::default() };
+        for &(fault, _) in hits.iter().filter(|hit| !hit.1) {
+            self.fire(fault, || message_name(lane, call, jobs));
+            if self.injector.faults[fault].kind.is_fatal() {
+                self.injector.damage.insert(lane, (fault, call));
+            }
+            self.apply(fault, lane, call, &mut parcel);
+        }
+        self.dispatch(lane, what, parcel);
+        for &(fault, _) in hits.iter().filter(|hit| hit.1) {
+            self.transmit(lane, What::Release(fault as u32), &[], 0);
+        }
+    }
+
+    fn fire(&mut self, index: usize, victim: impl Fn() -> String) {
+        let fault = &self.injector.faults[index];
+        let text = || format!("fault `{fault}` hit {}", victim());
+        self.ledger.trace(text);
+        let first = || (Event { step: self.ledger.step, text: text(), fault: Some(index) }, 0);
+        self.injector.firings[index].get_or_insert_with(first).1 += 1;
+    }
+
+    /// The changes to a new process's environment, and whether its descriptor is closed.
+    pub fn apply_at_launch(
+        &mut self,
+        process: ProcessId,
+        env: &mut Vec<(String, Option<String>)>,
+        jobs: &Jobs,
+    ) -> bool {
+        let mut close_fd = false;
+        for (index, fault) in self.injector.faults.iter().enumerate() {
+            if fault.kind.acts_at_launch()
+                && fault.trigger.target.covers(Lane::Request(process), jobs)
+            {
+                self.fire(index, || {
+                    format!("the start of {}", name(Party::Process(process), jobs))
+                });
+                match &fault.kind {
+                    Kind::Env(name, value) => env.push((name.clone(), value.clone())),
+                    _ => close_fd = true,
+                }
+            }
+        }
+        close_fd
+    }
+
+    fn apply(&mut self, index: usize, lane: Lane, call: Call, parcel: &mut Parcel) {
+        let fault = &self.injector.faults[index];
+        let length = parcel.bytes.len();
+        // A given place past the end means the last one that still changes something.
+        let mut place = |at: Option<u32>, low: usize| match at {
+            _ if length <= low => 0,
+            Some(at) => (at as usize).clamp(low, length - 1),
+            None => low + self.chooser.below((length - low) as u32) as usize,
+        };
+        match fault.kind {
+            Kind::Delay(by) => parcel.delay += by,
+            Kind::Split(at) => parcel.split = Some((place(at, 1), Some(0))),
+            Kind::Stall(at, time) => parcel.split = Some((place(at, 1), time)),
+            Kind::Merge => parcel.merge = true,
+            Kind::Hold(_) => {
+                if let Some(lanes) = &mut self.injector.holding[index] {
+                    lanes.push(lane);
+                    self.hold(lane, Held { fault: Some(index as u32), ..Held::default() });
+                }
+            }
+            Kind::Stray(Stray::Idles) => {}
+            Kind::Stray(Stray::Closes) => self.schedule(0, What::Stranger, &[]),
+            Kind::Stray(Stray::Babbles) => {
+                self.schedule(0, What::Stranger, b"GET / HTTP/1.0\r\n\r\n")
+            }
+            Kind::Drop => parcel.copies = 0,
+            Kind::Duplicate => parcel.copies *= 2,
+            Kind::Truncate(at) => parcel.bytes.truncate(place(at, 1)),
+            Kind::Corrupt(at) => {
+                let at = place(at, 0);
+                let bit = 1 << self.chooser.below(7);
+                parcel.bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= bit);
+            }
+            Kind::Disconnect => {
+                parcel.copies *= u32::from(!lane.is_inward());
+                parcel.close = vec![lane, lane.reversed()];
+            }
+            Kind::Partition => {
+                parcel.copies = 0;
+                self.cut.extend([lane, lane.reversed()]);
+            }
+            Kind::Fail => self.refuse(lane, call, parcel),
+            Kind::End(_) => {
+                parcel.copies = 0;
+                self.end(index, lane);
+            }
+            Kind::CloseFd | Kind::Env(..) => unreachable!("these have no trigger"),
+        }
+    }
+
+    /// A rank gets an error reply. A daemon's write fails, and it sees its link as closed.
+    fn refuse(&mut self, lane: Lane, call: Call, parcel: &mut Parcel) {
+        let frame = Frame::first(&parcel.bytes);
+        let (back, envelope) = match lane {
+            Lane::Request(_) => {
+                (lane.reversed(), frame.and_then(|f| Request::decode(f).ok()).map(|m| m.0))
+            }
+            Lane::Reply(_) => (lane, frame.and_then(|f| Reply::decode(f).ok()).map(|m| m.0)),
+            Lane::Up(_) | Lane::Down(_) => {
+                (parcel.copies, parcel.close) = (0, vec![lane.reversed()]);
+                return;
+            }
+        };
+        let mut reply = Vec::new();
+        Reply { call, answer: Answer::failed("injected_fault") }
+            .encode(envelope.unwrap_or_default(), &mut reply);
+        parcel.copies = 0;
+        self.transmit(back, What::Bytes(back, call), &reply, 0);
+    }
+
+    /// A sender dies before it writes the message, and a receiver as the message arrives.
+    fn end(&mut self, index: usize, lane: Lane) {
+        let (victim, sends) = match (&self.injector.faults[index].trigger.target, lane) {
+            (Target::Root, _) => (Party::Root, !lane.is_inward()),
+            (_, Lane::Request(process) | Lane::Reply(process)) => {
+                (Party::Process(process), lane.is_inward())
+            }
+            (_, Lane::Up(node) | Lane::Down(node)) => (Party::Proxy(node), lane.is_inward()),
+        };
+        let (what, fault) = (What::Die(victim), (index as u64).to_le_bytes());
+        if sends {
+            self.schedule(0, what, &fault);
+            // Nothing that it writes in this instant may follow the message that it never wrote.
+            match victim {
+                Party::Process(_) => _ = self.cut.insert(lane),
+                _ => self.close(lane),
+            }
+        } else {
+            self.transmit(lane, what, &fault, 0);
+        }
+    }
+
+    fn dispatch(&mut self, lane: Lane, what: What, parcel: Parcel) {
+        for _ in 0..parcel.copies {
+            match (parcel.split, what) {
+                (Some((at @ 1.., pause)), _) if at < parcel.bytes.len() => {
+                    let (head, tail) = parcel.bytes.split_at(at);
+                    self.transmit(lane, what, head, parcel.delay);
+                    match pause {
+                        Some(pause) => *self.last_arrival(lane) += pause,
+                        None => self.hold(lane, Held::default()),
+                    }
+                    self.transmit(lane, what, tail, 0);
+                }
+                (_, What::Bytes(_, call)) if parcel.merge && !self.held.contains_key(&lane) => {
+                    self.hold(
+                        lane,
+                        Held { merging: Some((call, parcel.bytes.clone())), ..Held::default() },
+                    );
+                }
+                _ => self.transmit(lane, what, &parcel.bytes, parcel.delay),
+            }
+        }
+        parcel.close.into_iter().for_each(|lane| self.close(lane));
+    }
+}
+
+/// "the barrier request of rank 2".
+pub(crate) fn message_name(lane: Lane, call: Call, jobs: &Jobs) -> String {
+    match lane {
+        Lane::Request(process) if call == Call::Exit => {
+            format!("the news that {} had ended", name(Party::Process(process), jobs))
+        }
+        Lane::Request(process) => {
+            format!("the {call} request of {}", name(Party::Process(process), jobs))
+        }
+        Lane::Reply(process) => {
+            format!("the {call} reply to {}", name(Party::Process(process), jobs))
+        }
+        Lane::Up(node) => format!("the {call} message from node {node} to the root"),
+        Lane::Down(node) => format!("the {call} message from the root to node {node}"),
+    }
+}

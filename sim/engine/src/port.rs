@@ -1,0 +1,130 @@
+//! How ranks act on the cluster.
+
+use pmisim_proto::server::{Jobs, Lane, Party};
+use pmisim_proto::wire::{Frame, Quoted};
+use pmisim_proto::{Answer, Call, ProcessId, Request, Status};
+
+use crate::ledger::Life;
+use crate::network::{Network, What};
+use crate::oracle::{Oracle, Ticket};
+use crate::ranges::name;
+use crate::{Millis, Note, Verdict};
+
+/// The cluster as [`Ranks`](crate::Ranks) see it. A process that has ended can do nothing more.
+pub struct Port<'p, 'a> {
+    pub(crate) network: &'p mut Network<'a>,
+    pub(crate) oracle: &'p mut Oracle,
+    pub(crate) jobs: &'p Jobs,
+}
+
+impl<'p> Port<'p, '_> {
+    /// The jobs so far.
+    #[inline]
+    pub fn jobs(&self) -> &'p Jobs {
+        self.jobs
+    }
+
+    /// Whether the process has started and not ended.
+    #[inline]
+    pub fn is_alive(&self, process: ProcessId) -> bool {
+        self.network.ledger.records[process.index()].life == Life::Alive
+    }
+
+    /// Writes bytes to the process's connection. `call` is what faults and reports know them by.
+    #[inline]
+    pub(crate) fn send(&mut self, process: ProcessId, call: Call, bytes: &[u8]) {
+        let ledger = &mut self.network.ledger;
+        let record = &mut ledger.records[process.index()];
+        if record.life != Life::Alive {
+            return;
+        }
+        (record.last_call, record.step) = (Some(call), ledger.step);
+        // Noted here, not at the root, because the process may exit before the request arrives.
+        if call == Call::Abort
+            && let Some(Ok((_, Request::Abort { code, message }))) =
+                Frame::first(bytes).map(Request::decode)
+        {
+            let message =
+                if message.is_empty() { String::new() } else { format!(": {}", Quoted(&message)) };
+            self.fail(process, Verdict::Abort, format!("called abort with code {code}{message}"));
+        }
+        self.network.send(Lane::Request(process), call, bytes, self.jobs);
+    }
+
+    /// Closes the process's connection while the process lives on.
+    pub fn close(&mut self, process: ProcessId) {
+        self.network.close(Lane::Request(process));
+    }
+
+    /// Ends the process.
+    pub fn exit(&mut self, process: ProcessId, status: Status) {
+        if self.is_alive(process) && status != Status::SUCCESS {
+            let verdict =
+                if matches!(status, Status::Exited(_)) { Verdict::Error } else { Verdict::Crash };
+            let when = match self.network.ledger.records[process.index()].last_call {
+                None => " before init".to_owned(),
+                Some(call) => format!(", having last called {call}"),
+            };
+            self.network.ledger.fail(verdict, Party::Process(process), format!("{status}{when}"));
+        }
+        self.bury(process, status);
+    }
+
+    /// Ends the process without taking its status for a failure.
+    pub(crate) fn bury(&mut self, process: ProcessId, status: Status) {
+        if self.is_alive(process) {
+            let ledger = &mut self.network.ledger;
+            let record = &mut ledger.records[process.index()];
+            (record.life, record.step) = (Life::Ended(status), ledger.step);
+            ledger.trace(|| format!("{} {status}", name(Party::Process(process), self.jobs)));
+            self.network.send_exit(process, self.jobs);
+        }
+    }
+
+    /// Notes a failure. `text` continues a sentence that starts with the process's name.
+    pub fn fail(&mut self, process: ProcessId, verdict: Verdict, text: String) {
+        self.trace(process, || text.clone());
+        self.network.ledger.fail(verdict, Party::Process(process), text);
+    }
+
+    /// Adds a line to the trace, if there is one. It continues the process's name.
+    pub fn trace(&mut self, process: ProcessId, text: impl FnOnce() -> String) {
+        self.network
+            .ledger
+            .trace(|| format!("{} {}", name(Party::Process(process), self.jobs), text()));
+    }
+
+    /// Sets a timer, which comes back as [`Input::Wake`](crate::Input::Wake).
+    pub fn wake(&mut self, process: ProcessId, after: Millis, token: u64) {
+        self.network.schedule(after, What::Wake(process), &token.to_le_bytes());
+    }
+
+    /// Sets a timer for as long as a message to the process takes.
+    pub(crate) fn nudge(&mut self, process: ProcessId, token: u64) {
+        let latency = self.network.chooser.latency(Lane::Reply(process));
+        self.wake(process, latency, token);
+    }
+
+    pub(crate) fn note(&mut self, process: ProcessId, step: &str, seen: Vec<u8>) {
+        let (job, rank) = (self.jobs.seat(process).job, self.jobs.identity(process).rank);
+        self.network.ledger.notes.push(Note { job, rank, step: step.to_owned(), seen });
+    }
+
+    #[inline]
+    pub(crate) fn observe(&mut self, process: ProcessId, request: &Request<'_>) -> Ticket {
+        self.oracle.observe(process, request, self.jobs)
+    }
+
+    /// Checks the answer to an [observed](Self::observe) request; `None` is a failed call.
+    #[inline]
+    pub(crate) fn check(
+        &mut self,
+        process: ProcessId,
+        ticket: Ticket,
+        answer: Option<&Answer<'_>>,
+    ) {
+        if let Some(text) = self.oracle.check(process, ticket, answer, self.jobs) {
+            self.fail(process, Verdict::Wrong, text);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What a cluster needs from whatever plays its ranks.
+
+use pmisim_proto::server::{Jobs, Wait};
+use pmisim_proto::{Call, ProcessId, Status};
+
+use crate::Port;
+
+/// All the processes of a run: scripts, async Rust or real executables.
+pub trait Ranks {
+    /// Creates a process, or says why that cannot be done.
+    fn launch(&mut self, launch: &Launch<'_>) -> Result<(), String>;
+
+    /// Hands a live process some input. What it does about that goes to `port`.
+    fn handle(&mut self, process: ProcessId, input: Input<'_>, port: &mut Port<'_, '_>);
+
+    /// Ends a live process, and tells how it ended: it may have beaten the signal.
+    fn kill(&mut self, process: ProcessId) -> Status;
+
+    /// What a live process is doing.
+    fn activity(&self, process: ProcessId) -> Activity;
+
+    /// Waits of processes for each other that the server cannot see.
+    fn waits(&self, _jobs: &Jobs) -> Vec<Wait> {
+        Vec::new()
+    }
+
+    /// What a failed process had to say.
+    fn last_words(&self, _process: ProcessId) -> LastWords {
+        LastWords::default()
+    }
+}
+
+/// A process to create.
+#[derive(Debug)]
+pub struct Launch<'a> {
+    /// Which one.
+    pub process: ProcessId,
+    /// Its job, node and program are in here.
+    pub jobs: &'a Jobs,
+    /// Variables to set or, with no value, to remove, after all others.
+    pub env: &'a [(String, Option<String>)],
+    /// Whether the descriptor that `PMI_FD` names is closed.
+    pub close_fd: bool,
+}
+
+impl Launch<'_> {
+    /// The variables that a launcher gives a rank, `PMI_FD` aside.
+    pub fn variables(&self) -> Vec<(&'static str, String)> {
+        let (identity, job) = (self.jobs.identity(self.process), self.jobs.job_of(self.process));
+        let locals = job.on_node(self.jobs.seat(self.process).node);
+        let mut variables = vec![
+            ("PMI_RANK", identity.rank.to_string()),
+            ("PMI_SIZE", identity.size.to_string()),
+            ("MPI_LOCALNRANKS", locals.len().to_string()),
+            ("MPI_LOCALRANKID", locals.partition_point(|&other| other < self.process).to_string()),
+        ];
+        variables.extend(job.parent.map(|_| ("PMI_SPAWNED", "1".to_owned())));
+        variables
+    }
+}
+
+/// What can reach a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input<'a> {
+    /// Its first turn.
+    Start,
+    /// Bytes on its connection.
+    Bytes(&'a [u8]),
+    /// The end of its connection.
+    Closed,
+    /// A timer from [`Port::wake`], with its token.
+    Wake(u64),
+}
+
+/// What a live process is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// It awaits the reply to a call.
+    Calling {
+        /// The call, or the oldest of several.
+        call: Call,
+        /// Whether another thread of the process might still act.
+        threaded: bool,
+    },
+    /// It waits for something outside PMI. The text follows "is": "spinning in MPI".
+    Waiting(&'static str),
+    /// It is getting on by itself: "computing".
+    Busy(&'static str),
+}
+
+/// The end of a process's standard error.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LastWords {
+    /// The line that reports a failed assertion.
+    pub assertion: Option<String>,
+    /// The last few lines.
+    pub tail: Vec<String>,
+}

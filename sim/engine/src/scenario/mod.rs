@@ -1,0 +1,144 @@
+//! A scenario: a cluster, a model, what the ranks run, faults, and the expected verdict.
+
+mod file;
+mod model;
+
+use std::collections::BTreeMap;
+
+pub use model::Model;
+use pmisim_proto::App;
+use pmisim_proto::client::Error;
+use pmisim_proto::server::{Hosts, MAX_PROCESSES};
+
+use crate::script::{Interpreter, Script};
+use crate::tasks::Tasks;
+use crate::{Cluster, Fault, InputError, Outcome, Pmi, Seeded, Setup, TraceEntry, Verdict};
+
+/// Everything that decides a run. Parse one from TOML, or start from the default: one rank with
+/// nothing to do.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Scenario {
+    /// What it shows, in a line.
+    pub about: String,
+    /// The number of ranks.
+    pub n: u32,
+    /// The number of nodes. The default is as many as `ppn` needs, or one.
+    pub nodes: Option<u32>,
+    /// How many ranks a node gets at a time. The default spreads them evenly.
+    pub ppn: Option<u32>,
+    /// How the server behaves.
+    pub model: Model,
+    /// What goes wrong.
+    pub faults: Vec<Fault>,
+    /// Variables for every rank.
+    pub env: BTreeMap<String, String>,
+    /// The seed of all choices.
+    pub seed: u64,
+    /// How it should end.
+    pub expect: Expectation,
+    script: Script,
+}
+
+/// How a scenario should end.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Expectation {
+    /// The verdict.
+    pub verdict: Verdict,
+    /// Text that the summary must contain, so that another failure cannot pass for this one.
+    pub cause: Option<String>,
+}
+
+impl Expectation {
+    /// What a run that ended so would expect of the next. It leaves out what the cause quotes, since
+    /// that can hold a path or an address of this machine.
+    pub fn of(outcome: &Outcome) -> Self {
+        let unquoted = outcome.cause.split(['`', ':']).next().map(str::trim_end);
+        let cause = unquoted.filter(|cause| outcome.verdict != Verdict::Pass && !cause.is_empty());
+        Self { verdict: outcome.verdict, cause: cause.map(str::to_owned) }
+    }
+
+    /// Whether the run ended so.
+    pub fn is_met_by(&self, outcome: &Outcome) -> bool {
+        self.verdict == outcome.verdict
+            && self.cause.as_ref().is_none_or(|cause| outcome.summary.contains(cause))
+    }
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            about: String::new(),
+            n: 1,
+            nodes: None,
+            ppn: None,
+            model: Model::default(),
+            faults: Vec::new(),
+            env: BTreeMap::new(),
+            seed: 0,
+            expect: Expectation::default(),
+            script: Script::default(),
+        }
+    }
+}
+
+impl Scenario {
+    /// Whether it says what ranks do. If not, it needs async ranks or a real program.
+    pub fn has_steps(&self) -> bool {
+        !self.script.programs[0].steps.is_empty()
+    }
+
+    /// Drops the steps, as for a scenario that a real program plays.
+    pub fn clear_steps(&mut self) {
+        self.script = Script::default();
+    }
+
+    /// The nodes, once sizes and the faults' targets have been checked.
+    pub fn hosts(&self) -> Result<Hosts, InputError> {
+        for (name, count) in [("n", Some(self.n)), ("nodes", self.nodes), ("ppn", self.ppn)] {
+            count.map_or(Ok(()), |count| check_count(name, count.into()))?;
+        }
+        let ppn = self.ppn.unwrap_or(self.n.div_ceil(self.nodes.unwrap_or(1)));
+        let hosts = Hosts::uniform(self.nodes.unwrap_or(self.n.div_ceil(ppn)), ppn);
+        self.check_faults(&hosts).map(|()| hosts)
+    }
+
+    /// Refuses a fault on a rank or node that does not exist.
+    pub fn check_faults(&self, hosts: &Hosts) -> Result<(), InputError> {
+        self.faults.iter().try_for_each(|fault| fault.validate(self.n, hosts.count()))
+    }
+
+    /// Runs the steps.
+    pub fn run(&self) -> Result<Outcome, InputError> {
+        Ok(self.cluster(None)?.run(&mut Interpreter::new(&self.script)))
+    }
+
+    /// Runs the steps, and gives `tracer` a line for all that happens.
+    pub fn trace(&self, mut tracer: impl FnMut(TraceEntry)) -> Result<Outcome, InputError> {
+        Ok(self.cluster(Some(&mut tracer))?.run(&mut Interpreter::new(&self.script)))
+    }
+
+    /// Runs `main` as every rank, in place of the steps. An error ends the rank with status 1.
+    pub fn run_async<F: Future<Output = Result<(), Error>>>(
+        &self,
+        main: impl Fn(Pmi) -> F,
+    ) -> Result<Outcome, InputError> {
+        Ok(self.cluster(None)?.run(&mut Tasks::new(main)))
+    }
+
+    fn cluster<'a>(
+        &'a self,
+        tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
+    ) -> Result<Cluster<'a>, InputError> {
+        let (apps, chooser) =
+            (vec![App { size: self.n, ..App::default() }], Box::new(Seeded::new(self.seed)));
+        Ok(Cluster::new(self, Setup { apps, hosts: self.hosts()?, prefix: "kvs", chooser, tracer }))
+    }
+}
+
+fn check_count(name: &str, count: i64) -> Result<(), InputError> {
+    if (1..=MAX_PROCESSES.into()).contains(&count) {
+        return Ok(());
+    }
+    Err(InputError::new(format_args!("`{name}` is {count}, but must be from 1 to {MAX_PROCESSES}")))
+}

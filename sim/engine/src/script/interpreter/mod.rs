@@ -1,0 +1,377 @@
+//! Carries out scripts.
+
+mod probing;
+
+use pmisim_proto::client::Error;
+use pmisim_proto::server::{Jobs, Wait};
+use pmisim_proto::wire::{Frame, Quoted};
+use pmisim_proto::{Answer, Call, JobId, ProcessId, Reply, Status, Text};
+
+use super::Script;
+use super::calls::CallStep;
+use super::meetings::Meetings;
+use super::process::{Process, State, Thread};
+use super::step::{Action, Company, Framing, Step};
+use super::template::Facts;
+use crate::caller::{Caller, Inbox, Link, Reader, Turn};
+use crate::{Activity, Input, Launch, Port, Ranks, Verdict, printable};
+
+/// Plays every rank from one script.
+pub(crate) struct Interpreter<'s> {
+    processes: Vec<Option<(Inbox, Process)>>,
+    out: Vec<u8>,
+    shared: Shared<'s>,
+}
+
+struct Shared<'s> {
+    script: &'s Script,
+    meetings: Meetings,
+    buffers: [Vec<u8>; 2],
+    keeps_values: bool,
+}
+
+/// One process's turn.
+struct Run<'r, 's, 'p, 'a> {
+    state: &'r mut Process,
+    turn: Turn<'r, 'p, 'a>,
+    shared: &'r mut Shared<'s>,
+}
+
+impl<'s> Interpreter<'s> {
+    pub fn new(script: &'s Script) -> Self {
+        let keeps_values =
+            script.programs.iter().flat_map(|program| &program.steps).any(|step| step.uses_value);
+        let shared = Shared {
+            script,
+            meetings: Meetings::default(),
+            buffers: Default::default(),
+            keeps_values,
+        };
+        Self { processes: Vec::new(), out: Vec::new(), shared }
+    }
+}
+
+impl Ranks for Interpreter<'_> {
+    fn launch(&mut self, launch: &Launch<'_>) -> Result<(), String> {
+        let (job, programs) = (launch.jobs.job_of(launch.process), &self.shared.script.programs);
+        let name = &job.apps[launch.jobs.identity(launch.process).appnum as usize].program;
+        let program = match job.parent {
+            None => 0,
+            Some(_) => {
+                let found =
+                    programs[1..].binary_search_by(|program| program.name.as_bytes().cmp(name));
+                found.map_err(|_| format!("the scenario has no program {}", Quoted(name)))? + 1
+            }
+        };
+        let mut process =
+            Process { caller: Caller::new(launch), main: Thread::new(program as u32), extra: None };
+        if launch.env.iter().any(|pair| pair.0.starts_with("PMI_") || pair.0.starts_with("MPI_")) {
+            process.extra().env = launch.env.to_vec();
+        }
+        self.processes.resize_with(launch.jobs.process_count() as usize, || None);
+        self.processes[launch.process.index()] = Some((Inbox::default(), process));
+        Ok(())
+    }
+
+    #[inline]
+    fn handle(&mut self, process: ProcessId, input: Input<'_>, port: &mut Port<'_, '_>) {
+        let (inbox, state) = self.processes[process.index()].as_mut().expect("it was launched");
+        let mut run = Run {
+            state,
+            turn: Turn { process, port, out: &mut self.out },
+            shared: &mut self.shared,
+        };
+        if let Input::Wake(token) = input {
+            run.wake((token >> 32) as usize, token as u32);
+        }
+        inbox.pump(input, &mut run);
+        if matches!(run.state.main.state, State::Done) {
+            self.processes[process.index()] = None;
+        }
+    }
+
+    fn kill(&mut self, process: ProcessId) -> Status {
+        self.processes[process.index()] = None;
+        Status::KILLED
+    }
+
+    fn activity(&self, process: ProcessId) -> Activity {
+        let mut threads =
+            self.processes[process.index()].iter().flat_map(|(_, process)| process.threads());
+        match threads.clone().find_map(Thread::awaits) {
+            Some(call) => Activity::Calling { call, threaded: false },
+            None if threads.any(|thread| matches!(thread.state, State::Meeting)) => {
+                Activity::Waiting("in a sync")
+            }
+            None => Activity::Busy("asleep"),
+        }
+    }
+
+    fn waits(&self, jobs: &Jobs) -> Vec<Wait> {
+        self.shared.meetings.waits(jobs, |process| self.processes[process.index()].is_some())
+    }
+}
+
+impl Reader for Run<'_, '_, '_, '_> {
+    #[inline]
+    fn run(&mut self) -> bool {
+        while let Some(thread) = self.state.find(|thread| matches!(thread.state, State::Ready)) {
+            self.start_step(thread);
+        }
+        self.state
+            .find(|thread| matches!(thread.state, State::Calling(_) | State::Reading(..)))
+            .is_some()
+    }
+
+    #[inline]
+    fn take(&mut self, message: Result<Frame<'_>, Error>) {
+        let decoded = message.clone().and_then(|frame| Reply::decode(frame).map_err(Error::Wire));
+        if let Ok((envelope, reply)) = &decoded
+            && let Some(thread) = self
+                .state
+                .find(|t| matches!(&t.state, State::Calling(f) if f.accepts(*envelope, reply)))
+            && let (caller, Thread { state: State::Calling(flight), .. }) = self.state.split(thread)
+        {
+            let Ok((_, Reply { call, answer })) = decoded else { return };
+            if let Some(result) = caller.advance(flight, answer, &mut self.turn) {
+                self.finish_call(thread, call, result);
+            }
+        } else if let Some(thread) =
+            self.state.find(|thread| matches!(thread.state, State::Reading(..)))
+        {
+            self.finish_read(thread, message.ok(), decoded.ok().map(|decoded| decoded.1));
+        } else if let Some(thread) = self.state.find(|thread| thread.awaits().is_some()) {
+            self.finish_call(
+                thread,
+                Call::Other,
+                Err(decoded.map_or_else(|error| error, |(_, reply)| Error::Unexpected(reply.call))),
+            );
+        }
+    }
+}
+
+impl<'s> Run<'_, 's, '_, '_> {
+    #[inline]
+    fn step(&mut self, thread: usize) -> Option<&'s Step> {
+        let thread = self.state.thread(thread);
+        self.shared.script.programs[thread.program as usize].steps.get(thread.step as usize)
+    }
+
+    #[inline]
+    fn start_step(&mut self, thread: usize) {
+        let Some(step) = self.step(thread) else { return self.end_thread(thread) };
+        let process = self.turn.process;
+        if step
+            .ranks
+            .as_ref()
+            .is_some_and(|ranks| !ranks.contains(self.state.caller.client.identity().rank.0))
+        {
+            return self.state.thread(thread).step += 1;
+        }
+        match &step.action {
+            Action::Call(call) => return self.start_call(thread, call),
+            Action::Write(framing, text) => {
+                let call = self.write(thread, *framing, text);
+                if *framing != Framing::None {
+                    return self.start_read(thread, call);
+                }
+            }
+            Action::Read => return self.start_read(thread, Call::Other),
+            Action::Expect(text) => {
+                let (wanted, reply) = (
+                    text.to_vec(&facts(self.state, thread, &self.turn)),
+                    &self.state.extra().raw_reply,
+                );
+                if !wanted.is_empty() && !reply.windows(wanted.len()).any(|part| part == wanted) {
+                    let text =
+                        format!("got the reply {}, which lacks {}", Quoted(reply), Quoted(&wanted));
+                    return self.die(Verdict::Wrong, text);
+                }
+            }
+            Action::Sync(company) => return self.sync(thread, *company),
+            Action::Sleep(time) => {
+                self.turn.port.wake(process, *time, (thread as u64) << 32);
+                return self.state.thread(thread).state = State::Asleep;
+            }
+            Action::Threads(programs) => {
+                self.state.extra().threads = programs.iter().copied().map(Thread::new).collect();
+                return self.state.main.state = State::Joining;
+            }
+            Action::Close => {
+                self.state.caller.link = Link::Closed;
+                self.turn.port.close(process);
+            }
+            Action::Exit(status) => return self.exit(*status),
+            Action::Look(sight) => {
+                let seen = self.look(*sight);
+                self.turn.port.note(process, step.label(), seen);
+            }
+        }
+        self.finish_step(thread);
+    }
+
+    #[inline]
+    fn finish_step(&mut self, thread: usize) {
+        let times = self
+            .step(thread)
+            .and_then(|step| step.repeat)
+            .unwrap_or(self.state.caller.client.identity().size);
+        let thread = self.state.thread(thread);
+        (thread.state, thread.counter) = (State::Ready, thread.counter + 1);
+        if thread.counter >= times {
+            (thread.step, thread.counter) = (thread.step + 1, 0);
+        }
+    }
+
+    fn end_thread(&mut self, thread: usize) {
+        if thread == 0 {
+            return self.exit(Status::SUCCESS);
+        }
+        self.state.thread(thread).state = State::Done;
+        if self.state.threads().skip(1).all(|thread| matches!(thread.state, State::Done)) {
+            self.state.extra().threads.clear();
+            self.finish_step(0);
+        }
+    }
+
+    fn exit(&mut self, status: Status) {
+        self.turn.port.exit(self.turn.process, status);
+        (self.state.main.state, self.state.extra) = (State::Done, None);
+    }
+
+    #[cold]
+    fn die(&mut self, verdict: Verdict, text: String) {
+        self.turn.port.fail(self.turn.process, verdict, text);
+        self.exit(if verdict == Verdict::Assertion { Status::ABORTED } else { Status::Exited(1) });
+    }
+
+    /// A token of 0 ends a sleep or a sync; any other is the number of a read that has timed out.
+    fn wake(&mut self, thread: usize, token: u32) {
+        let state = self.state.threads().nth(thread).map(|thread| &thread.state);
+        match state {
+            Some(State::Asleep | State::Meeting) if token == 0 => self.finish_step(thread),
+            Some(&State::Reading(_, read)) if read == token => self.give_up_read(thread),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn start_call(&mut self, thread: usize, call: &'s CallStep) {
+        let operation = call.operation(
+            self.turn.process,
+            &facts(self.state, thread, &self.turn),
+            &mut self.shared.buffers,
+        );
+        match (self.state.caller.begin(operation, &mut self.turn), call.aborts()) {
+            (_, Some(code)) => self.exit(Status::Exited(code)),
+            (Ok(flight), None) => self.state.thread(thread).state = State::Calling(flight),
+            (Err(error), None) => self.finish_call(thread, Call::Other, Err(error)),
+        }
+    }
+
+    #[inline]
+    fn finish_call(&mut self, thread: usize, call: Call, result: Result<Answer<'_>, Error>) {
+        let Some(step @ Step { action: Action::Call(form), .. }) = self.step(thread) else {
+            unreachable!("it was calling")
+        };
+        let label = || printable(step.label());
+        let value: Text<'_> = match (result, form.succeeds) {
+            (Err(error), Some(true)) => {
+                return self.die(Verdict::Error, format!("failed in `{}`: {error}", label()));
+            }
+            (Ok(_), Some(false)) => {
+                return self.die(Verdict::Wrong, format!("succeeded in `{}`", label()));
+            }
+            (Ok(answer), _) if call == Call::Spawn => {
+                self.learn(call, &answer);
+                return self.finish_step(thread);
+            }
+            (Ok(Answer::Value(value)), _) => value,
+            (Ok(Answer::Number(number)), _) if call != Call::Barrier => {
+                number.to_string().into_bytes().into()
+            }
+            (Ok(Answer::Ring(_, left, right)), _) => [&*left, b",", &*right].concat().into(),
+            _ => return self.finish_step(thread),
+        };
+        if let Some((wanted, verdict)) = &form.value {
+            let wanted =
+                wanted.expand(&facts(self.state, thread, &self.turn), &mut self.shared.buffers[0]);
+            if wanted != value {
+                let how = if *verdict == Verdict::Assertion {
+                    "failed an assertion: it read"
+                } else {
+                    "read"
+                };
+                let text =
+                    format!("{how} {} in `{}`, not {}", Quoted(&value), label(), Quoted(&wanted));
+                return self.die(*verdict, text);
+            }
+        }
+        if self.shared.keeps_values {
+            self.state.extra().value = value.into_owned();
+        }
+        self.finish_step(thread);
+    }
+
+    /// Remembers the names of jobs that a reply tells.
+    fn learn(&mut self, call: Call, answer: &Answer<'_>) {
+        let (jobs, process, extra) = (self.turn.port.jobs(), self.turn.process, self.state.extra());
+        match (call, answer) {
+            (Call::Kvsname, Answer::Value(name)) => extra.job = name.to_vec(),
+            (_, Answer::Identity(_, Some(name))) => extra.parent = name.to_vec(),
+            (Call::Spawn, Answer::Value(name)) => {
+                (extra.spawned, extra.spawned_job) = (name.to_vec(), jobs.named(name))
+            }
+            // PMI-1 tells no name. A real parent finds its children when they connect to it.
+            (Call::Spawn, Answer::Done) => {
+                extra.spawned_job =
+                    (0..jobs.count()).map(JobId).rfind(|&job| jobs[job].parent == Some(process))
+            }
+            (_, Answer::Value(value)) => extra.value = value.to_vec(),
+            _ => {}
+        }
+    }
+
+    fn sync(&mut self, thread: usize, company: Company) {
+        let (jobs, process) = (self.turn.port.jobs(), self.turn.process);
+        let own = jobs.seat(process).job;
+        let place = match company {
+            Company::Job => Some((own, false)),
+            Company::Parent => jobs[own].parent.map(|_| (own, true)),
+            Company::Spawned => self.state.extra().spawned_job.map(|job| (job, true)),
+        };
+        let Some(place) = place else {
+            return self.die(Verdict::Error, "has no such job to sync with".to_owned());
+        };
+        self.state.thread(thread).state = State::Meeting;
+        for present in self.shared.meetings.arrive(place, process, jobs) {
+            self.turn.port.nudge(present, 0);
+        }
+    }
+}
+
+#[inline]
+fn facts<'f>(state: &'f Process, number: usize, turn: &Turn<'_, '_, '_>) -> Facts<'f> {
+    let client = &state.caller.client;
+    let mut facts = Facts {
+        identity: client.identity(),
+        node: turn.port.jobs().seat(turn.process).node,
+        counter: state.main.counter,
+        job: client.kvsname(),
+        parent: client.spawner().unwrap_or_default(),
+        ..Facts::default()
+    };
+    if let Some(extra) = &state.extra {
+        if let Some(index) = number.checked_sub(1) {
+            (facts.thread, facts.counter) = (index as u32, extra.threads[index].counter);
+        }
+        let or_learnt =
+            |known: &'f [u8], learnt: &'f [u8]| if known.is_empty() { learnt } else { known };
+        (facts.job, facts.parent) =
+            (or_learnt(facts.job, &extra.job), or_learnt(facts.parent, &extra.parent));
+        (facts.spawned, facts.value) = (&extra.spawned, &extra.value);
+        facts.pmi_jobid =
+            extra.env.iter().rfind(|pair| pair.0 == "PMI_JOBID").and_then(|pair| pair.1.as_deref());
+    }
+    facts
+}

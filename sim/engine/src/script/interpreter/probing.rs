@@ -1,0 +1,110 @@
+//! The steps that go past the client, and note what they see.
+
+use pmisim_proto::client::Error;
+use pmisim_proto::wire::Frame;
+use pmisim_proto::{Call, Reply, Request};
+
+use super::{Run, facts};
+use crate::caller::Link;
+use crate::script::process::State;
+use crate::script::step::{Framing, Sight, Step};
+use crate::script::template::{DIRECTORY, Template};
+use crate::{Launch, Verdict, printable};
+
+impl Run<'_, '_, '_, '_> {
+    pub(super) fn write(&mut self, thread: usize, framing: Framing, text: &Template) -> Call {
+        let text = text.to_vec(&facts(self.state, thread, &self.turn));
+        let bytes = match framing {
+            Framing::None => text,
+            Framing::Line => [&text, &b"\n"[..]].concat(),
+            Framing::LengthLeft => [format!("{:<6}", text.len()).into_bytes(), text].concat(),
+            Framing::LengthRight => [format!("{:>6}", text.len()).into_bytes(), text].concat(),
+        };
+        let request = Frame::first(&bytes).and_then(|frame| Request::decode(frame).ok());
+        let call = request.as_ref().map_or(Call::Other, |(_, request)| request.call());
+        if self.state.caller.link == Link::Open {
+            request
+                .iter()
+                .for_each(|(_, request)| _ = self.turn.port.observe(self.turn.process, request));
+            self.turn.port.send(self.turn.process, call, &bytes);
+        }
+        call
+    }
+
+    pub(super) fn start_read(&mut self, thread: usize, call: Call) {
+        if self.state.caller.link != Link::Open {
+            return self.finish_read(thread, None, None);
+        }
+        self.state.extra().reads += 1;
+        let read = self.state.extra().reads;
+        self.state.thread(thread).state = State::Reading(call, read);
+        if let Some(patience) = self.shared.script.patience {
+            self.turn.port.wake(
+                self.turn.process,
+                patience,
+                (thread as u64) << 32 | u64::from(read),
+            );
+        }
+    }
+
+    pub(super) fn finish_read(
+        &mut self,
+        thread: usize,
+        frame: Option<Frame<'_>>,
+        reply: Option<Reply<'_>>,
+    ) {
+        let label = self.step(thread).map_or("", Step::label);
+        self.turn.port.note(
+            self.turn.process,
+            label,
+            frame.map_or(&b"<closed>"[..], |frame| frame.body).to_vec(),
+        );
+        let Some(frame) = frame else {
+            return self.die(
+                Verdict::Error,
+                format!("failed in `{}`: {}", printable(label), Error::Closed),
+            );
+        };
+        reply.iter().for_each(|reply| self.learn(reply.call, &reply.answer));
+        (self.state.extra().raw_reply, self.state.extra().silences) = (frame.body.to_vec(), 0);
+        self.finish_step(thread);
+    }
+
+    /// After one silence the rank goes on, so a late reply shows up under the next step.
+    pub(super) fn give_up_read(&mut self, thread: usize) {
+        let label = self.step(thread).map_or("", Step::label);
+        self.turn.port.note(self.turn.process, label, b"<no reply>".to_vec());
+        self.state.extra().raw_reply.clear();
+        self.state.extra().silences += 1;
+        if self.state.extra().silences == 2 {
+            return self.die(
+                Verdict::Error,
+                format!("gave up in `{}`, having had no reply twice", printable(label)),
+            );
+        }
+        self.finish_step(thread);
+    }
+
+    pub(super) fn look(&mut self, sight: Sight) -> Vec<u8> {
+        let (jobs, process) = (self.turn.port.jobs(), self.turn.process);
+        let app = &jobs.job_of(process).apps[jobs.identity(process).appnum as usize];
+        match sight {
+            Sight::Args => app.args.join(&b'\n'),
+            Sight::Cwd => app.info("wdir").unwrap_or(DIRECTORY.as_bytes()).to_vec(),
+            Sight::Env => {
+                let given = Launch { process, jobs, env: &[], close_fd: false }.variables();
+                let mut names: std::collections::BTreeSet<&str> =
+                    given.iter().map(|pair| pair.0).chain(["PMI_FD"]).collect();
+                for (name, value) in &self.state.extra().env {
+                    _ = if value.is_some() {
+                        names.insert(name)
+                    } else {
+                        names.remove(name.as_str())
+                    };
+                }
+                names.retain(|name| name.starts_with("PMI_") || name.starts_with("MPI_"));
+                Vec::from_iter(names).join(" ").into_bytes()
+            }
+        }
+    }
+}

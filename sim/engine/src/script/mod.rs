@@ -1,0 +1,37 @@
+//! Scripted ranks: lists of steps, read by [`step`] and carried out by [`interpreter`].
+
+mod calls;
+mod interpreter;
+mod meetings;
+mod process;
+mod step;
+mod template;
+
+pub(crate) use interpreter::Interpreter;
+use pmisim_proto::Version;
+pub(crate) use step::{Scope, Step};
+
+use crate::Millis;
+
+/// What the scripted ranks of a scenario do.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Script {
+    /// The version that `init` asks for unless it says otherwise.
+    pub version: Version,
+    /// How long a raw step waits for a reply before it goes on without.
+    pub patience: Option<Millis>,
+    /// The first job runs the first. The others are for spawns and threads.
+    pub programs: Vec<Program>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Program {
+    pub name: String,
+    pub steps: Vec<Step>,
+}
+
+impl Default for Script {
+    fn default() -> Self {
+        Self { version: Version::V1_1, patience: None, programs: vec![Program::default()] }
+    }
+}

@@ -1,0 +1,126 @@
+//! Follows the conversation of a process whose client is not ours.
+
+use std::ops::ControlFlow;
+
+use pmisim_proto::wire::{Decoder, Frame, Wire};
+use pmisim_proto::{Answer, Call, ProcessId, Reply, Request};
+
+use crate::oracle::Ticket;
+use crate::{Activity, Port};
+
+/// More open requests than a server accepts; past this the tap keeps no more.
+const MAX_OPEN: usize = 1 << 16;
+
+/// Sits between a real process and the cluster. It names the process's requests for faults, has
+/// the values that it reads checked, and knows whether it awaits a reply.
+#[derive(Debug, Default)]
+pub struct Tap {
+    requests: Decoder,
+    /// The bytes of `requests` that no whole message has claimed yet.
+    unsent: Vec<u8>,
+    replies: Decoder,
+    open: Vec<Open>,
+    threaded: bool,
+    garbled: bool,
+}
+
+#[derive(Debug)]
+struct Open {
+    call: Call,
+    thrid: Option<Vec<u8>>,
+    tag: Option<u32>,
+    ticket: Ticket,
+}
+
+impl Tap {
+    /// Takes bytes that the process wrote. Each request goes on once it is whole, so that how the
+    /// process cuts its writes cannot change the run. Returns the last one's call.
+    pub fn handle_written(
+        &mut self,
+        process: ProcessId,
+        bytes: &[u8],
+        port: &mut Port<'_, '_>,
+    ) -> Option<Call> {
+        self.unsent.extend_from_slice(bytes);
+        let (mut decoder, mut sent, mut last) = (std::mem::take(&mut self.requests), 0, None);
+        if !self.garbled {
+            let fed = decoder.feed(bytes, |frame| {
+                let call = self.note(process, frame, port);
+                let end = sent + frame.length();
+                port.send(process, call, &self.unsent[std::mem::replace(&mut sent, end)..end]);
+                last = Some(call);
+                ControlFlow::Continue(())
+            });
+            self.garbled = fed.is_err();
+        }
+        self.requests = decoder;
+        self.unsent.drain(..sent);
+        // The server must see what is wrong with them, and say so.
+        if self.garbled {
+            self.flush(process, port);
+            last = Some(Call::Other);
+        }
+        last
+    }
+
+    /// Sends on the start of a request whose rest is not coming.
+    pub fn flush(&mut self, process: ProcessId, port: &mut Port<'_, '_>) {
+        if !self.unsent.is_empty() {
+            self.garbled = true;
+            port.send(process, Call::Other, &std::mem::take(&mut self.unsent));
+        }
+    }
+
+    /// The start of a request that the process has not finished writing.
+    pub fn unfinished(&self) -> &[u8] {
+        &self.unsent
+    }
+
+    fn note(&mut self, process: ProcessId, frame: Frame<'_>, port: &mut Port<'_, '_>) -> Call {
+        let Ok((envelope, request)) = Request::decode(frame) else { return Call::Other };
+        let tag = if let Request::Barrier { tag, .. } = request { tag } else { None };
+        self.threaded |= tag.is_some()
+            || envelope.thrid.is_some()
+            || matches!(request, Request::FullInit { threaded: true, .. });
+        let (call, ticket) = (request.call(), port.observe(process, &request));
+        if call != Call::Abort && self.open.len() < MAX_OPEN {
+            let thrid = envelope.thrid.filter(|_| envelope.wire == Wire::Two).map(Vec::from);
+            self.open.push(Open { call, thrid, tag, ticket });
+        }
+        call
+    }
+
+    /// Takes bytes that the process is about to read.
+    pub fn handle_delivered(&mut self, process: ProcessId, bytes: &[u8], port: &mut Port<'_, '_>) {
+        let mut understood = true;
+        let fed = self.replies.feed(bytes, |frame| {
+            let answered = Reply::decode(frame).ok().and_then(|(envelope, reply)| {
+                let is_for = |open: &Open| {
+                    let same_tag = !matches!((&reply.answer, open.tag), (Answer::Number(theirs), Some(ours)) if *theirs != ours.into());
+                    open.call == reply.call && open.thrid.as_deref() == envelope.thrid && same_tag
+                };
+                let open = self.open.remove(self.open.iter().position(is_for)?);
+                let failed = matches!(reply.answer, Answer::Failed(_) | Answer::Absent);
+                port.check(process, open.ticket, Some(&reply.answer).filter(|_| !failed));
+                Some(())
+            });
+            understood &= answered.is_some();
+            ControlFlow::Continue(())
+        });
+        // What the client makes of such a reply is unknown, so nothing proves that it still waits.
+        if fed.is_err() || !understood {
+            self.handle_closed();
+        }
+    }
+
+    /// Takes the news that the connection has closed, which ends every wait for a reply.
+    pub fn handle_closed(&mut self) {
+        self.open.clear();
+        self.replies = Decoder::default();
+    }
+
+    /// The reply that the process awaits, if any.
+    pub fn activity(&self) -> Option<Activity> {
+        self.open.first().map(|open| Activity::Calling { call: open.call, threaded: self.threaded })
+    }
+}

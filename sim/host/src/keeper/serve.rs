@@ -1,0 +1,190 @@
+//! What runs in the keeper process.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use super::{Order, Recipe, Response, channel};
+use crate::segments::Segments;
+
+pub(super) const NAME: &CStr = c"pmi-keeper";
+
+/// The keeper's whole life. Call it first thing in the process that [`Job::keeper`](crate::Job::keeper)
+/// starts, and exit when it returns.
+pub fn keep() -> io::Result<()> {
+    process::setsid()?;
+    rustix::thread::set_name(NAME)?;
+    // Orphans come here and not to init, so even a daemon stays within reach.
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let notices = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut kept = Kept {
+        running: BTreeMap::new(),
+        ended: BTreeMap::new(),
+        segments: Segments::new(),
+        notices,
+    };
+    let served = kept.serve(&socket);
+    kept.sweep();
+    // pmisim may have died in the middle of an order.
+    served.or_else(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe
+        | io::ErrorKind::ConnectionReset
+        | io::ErrorKind::UnexpectedEof => Ok(()),
+        _ => Err(error),
+    })
+}
+
+struct Kept {
+    /// The number of each running process, by its id.
+    running: BTreeMap<i32, u32>,
+    /// The wait status of each ended process, by its number.
+    ended: BTreeMap<u32, i32>,
+    segments: Segments,
+    notices: File,
+}
+
+impl Kept {
+    fn serve(&mut self, socket: &UnixStream) -> io::Result<()> {
+        let [exits, stops] = [&[libc::SIGCHLD][..], &[libc::SIGHUP, libc::SIGINT, libc::SIGTERM]]
+            .map(|signals| {
+                let (reader, writer) = UnixStream::pair()?;
+                for &signal in signals {
+                    signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
+                }
+                io::Result::Ok(reader)
+            });
+        let (exits, stops) = (exits?, stops?);
+        loop {
+            let mut fds = [socket, &exits, &stops].map(|stream| PollFd::new(stream, PollFlags::IN));
+            retry_on_intr(|| poll(&mut fds, None))?;
+            let [ordered, exited, stopped] = fds.map(|fd| !fd.revents().is_empty());
+            if exited {
+                rustix::io::read(&exits, &mut [0; 256])?;
+                self.reap()?;
+            }
+            if stopped {
+                return Ok(());
+            } else if ordered {
+                let Some((order, fds)) = channel::receive(socket)? else { return Ok(()) };
+                let response: Response = self.obey(order, fds).map_err(|error| error.to_string());
+                channel::send(socket, &response, &[])?;
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order, fds: Vec<OwnedFd>) -> io::Result<i32> {
+        match order {
+            Order::Start(number, recipe) => {
+                let pid = start(
+                    recipe,
+                    fds.try_into().map_err(|_| io::Error::other("too many open files"))?,
+                )?;
+                self.running.insert(pid, number);
+                Ok(pid)
+            }
+            Order::Kill(number) => {
+                if let Some((&pid, _)) = self.running.iter().find(|running| *running.1 == number) {
+                    self.segments.claim(pid);
+                    // The process may have moved to another group.
+                    _ = process::kill_process_group(id(pid), Signal::KILL);
+                    process::kill_process(id(pid), Signal::KILL)?;
+                    let waited =
+                        retry_on_intr(|| process::waitpid(Some(id(pid)), WaitOptions::empty()))?;
+                    self.running.remove(&pid);
+                    self.ended.extend(waited.map(|(_, status)| (number, status.as_raw())));
+                }
+                self.ended.get(&number).copied().ok_or(io::Error::other("no such process"))
+            }
+            Order::SignalAll(signal) => {
+                if let Some(signal) = Signal::from_named_raw(signal) {
+                    self.running
+                        .keys()
+                        .for_each(|&pid| _ = process::kill_process_group(id(pid), signal));
+                }
+                Ok(0)
+            }
+            Order::Own(file) => {
+                self.segments.own(file.into());
+                Ok(0)
+            }
+        }
+    }
+
+    fn reap(&mut self) -> io::Result<()> {
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            if let Some(number) = self.running.remove(&pid.as_raw_pid()) {
+                self.ended.insert(number, status.as_raw());
+                self.notices.write_all(
+                    [number.to_le_bytes(), status.as_raw().to_le_bytes()].as_flattened(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only unreaped children are signalled, so no id can have been reused. Their own children
+    /// become ours as they die.
+    fn sweep(&mut self) {
+        let own = process::getpid().as_raw_pid();
+        loop {
+            let mut children = crate::tree::children(own);
+            children.extend(std::mem::take(&mut self.running).into_keys());
+            // Stopped first, so that none makes a file between the look and the kill.
+            children.iter().for_each(|&pid| _ = process::kill_process(id(pid), Signal::STOP));
+            for &pid in &children {
+                self.segments.claim(pid);
+                _ = process::kill_process(id(pid), Signal::KILL);
+            }
+            children.iter().for_each(|&pid| {
+                _ = retry_on_intr(|| process::waitpid(Some(id(pid)), WaitOptions::empty()))
+            });
+            if children.is_empty()
+                || matches!(process::wait(WaitOptions::NOHANG), Err(Errno::CHILD))
+            {
+                return self.segments.remove_owned();
+            }
+        }
+    }
+}
+
+fn id(pid: i32) -> Pid {
+    Pid::from_raw(pid).expect("a child's id is not 0")
+}
+
+fn start(recipe: Recipe, [stdin, stdout, stderr, pmi]: [OwnedFd; 4]) -> io::Result<i32> {
+    let mut command = Command::new(&recipe.executable);
+    command
+        .arg0(&recipe.argv[0])
+        .args(&recipe.argv[1..])
+        .stdin(stdin)
+        .stdout(stdout)
+        .stderr(stderr);
+    command.process_group(0).env("PMI_FD", pmi.as_raw_fd().to_string());
+    for (name, value) in &recipe.env {
+        _ = if let Some(value) = value {
+            command.env(name, value)
+        } else {
+            command.env_remove(name)
+        };
+    }
+    recipe.directory.iter().for_each(|directory| _ = command.current_dir(directory));
+    // The keeper has one thread, so no other child can inherit it meanwhile.
+    fcntl_setfd(&pmi, if recipe.close_fd { FdFlags::CLOEXEC } else { FdFlags::empty() })?;
+    #[expect(unsafe_code, reason = "std has no other way to act between fork and exec")]
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe {
+        // If the keeper itself is killed, the ranks must not live on, least of all stopped ones.
+        command.pre_exec(|| Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?));
+    }
+    Ok(command.spawn()?.id().cast_signed())
+}

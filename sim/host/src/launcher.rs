@@ -1,0 +1,213 @@
+//! Turns a cluster's processes into real ones, for both ways of running them.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use pmisim_engine::{Launch, Scenario, printable};
+use pmisim_proto::server::Hosts;
+use pmisim_proto::{App, Call, ProcessId};
+use rustix::fs::{Access, access};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::keeper::{Keeper, Recipe};
+use crate::segments::Segments;
+
+/// The most real processes at one time.
+pub const MAX_RANKS: u32 = 4096;
+
+/// Left by an outer launcher, these would send a rank to that one.
+const OUTER: [&str; 5] = ["PMI_SPAWNED", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMI_TOTALVIEW"];
+
+/// Simulated nodes have no address but loopback's. Without this, MPICH's ch3 looks the host name up.
+const LOOPBACK: (&str, &str) = ("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "127.0.0.1");
+
+/// A job of real programs.
+#[derive(Debug)]
+pub struct Job<'a> {
+    /// The model, faults, variables and seed. Its steps and layout are not used.
+    pub scenario: &'a Scenario,
+    /// The nodes.
+    pub hosts: Hosts,
+    /// The programs, in rank order.
+    pub programs: Vec<Program>,
+    /// A command whose process calls [`keep`](crate::keep).
+    pub keeper: Command,
+}
+
+/// One program of a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Program {
+    /// How many ranks run it.
+    pub size: u32,
+    /// The executable, then its arguments.
+    pub argv: Vec<OsString>,
+    /// Variables for its ranks alone.
+    pub env: Vec<(String, String)>,
+    /// Its working directory.
+    pub wdir: Option<PathBuf>,
+}
+
+pub(crate) struct Launcher {
+    pub keeper: Keeper,
+    /// The variables of each of the first job's programs.
+    env: Vec<Vec<(String, String)>>,
+    segments: Segments,
+    null: File,
+    running: BTreeMap<ProcessId, i32>,
+}
+
+/// A process that has just started.
+pub(crate) struct Started {
+    pub pid: i32,
+    pub socket: UnixStream,
+    /// The variables that pmisim has set, for the trace.
+    pub variables: String,
+}
+
+impl Program {
+    pub(crate) fn app(&self) -> App {
+        let mut argv = self.argv.iter().cloned().map(OsString::into_vec);
+        let info = self
+            .wdir
+            .iter()
+            .map(|wdir| (b"wdir".to_vec(), wdir.as_os_str().as_bytes().to_vec()))
+            .collect();
+        App {
+            program: argv.next().unwrap_or_default(),
+            size: self.size,
+            args: argv.collect(),
+            info,
+        }
+    }
+}
+
+/// The start of job names. MPICH 5 names shared memory after them, so no two runs may share it.
+/// Its length is fixed, so that a fault at a byte offset hits the same field in each run.
+pub(crate) fn unique_prefix() -> String {
+    format!("kvs_{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
+impl Launcher {
+    /// Also returns the pipe on which the keeper reports exits.
+    pub fn new(keeper: Command, programs: &[Program]) -> io::Result<(Self, PipeReader)> {
+        let segments = Segments::new();
+        let (keeper, notices) = Keeper::start(keeper)?;
+        // Raised after the keeper has started, so that ranks get the user's limit.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+        let env = programs.iter().map(|program| program.env.clone()).collect();
+        Ok((
+            Self {
+                keeper,
+                env,
+                segments,
+                null: File::open("/dev/null")?,
+                running: BTreeMap::new(),
+            },
+            notices,
+        ))
+    }
+
+    /// Starts a process. As under mpiexec, rank 0 alone gets standard input.
+    pub fn launch(
+        &mut self,
+        launch: &Launch<'_>,
+        stdout: BorrowedFd<'_>,
+        stderr: BorrowedFd<'_>,
+    ) -> io::Result<Started> {
+        if self.running.len() >= MAX_RANKS as usize {
+            return Err(io::Error::other(format!("{MAX_RANKS} processes are running already")));
+        }
+        let (job, appnum) = (
+            launch.jobs.job_of(launch.process),
+            launch.jobs.identity(launch.process).appnum as usize,
+        );
+        let (app, mut given) = (&job.apps[appnum], launch.variables());
+        given.extend(
+            std::env::var_os(LOOPBACK.0).is_none().then(|| (LOOPBACK.0, LOOPBACK.1.to_owned())),
+        );
+        let own = self.env.get(appnum).filter(|_| job.parent.is_none()).into_iter().flatten();
+        let env = OUTER
+            .map(|name| (name, None))
+            .into_iter()
+            .chain(given.iter().map(|(name, value)| (*name, Some(value))))
+            .chain(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())))
+            .chain(own.map(|(name, value)| (name.as_str(), Some(value))));
+
+        let name = OsStr::from_bytes(&app.program);
+        let directory = app.info("wdir").map(|wdir| Path::new(OsStr::from_bytes(wdir)));
+        let named = |path: &OsStr, error| {
+            io::Error::other(format!("`{}`: {error}", printable(&path.to_string_lossy())))
+        };
+        if let Some(directory) = directory {
+            access(directory.join("."), Access::EXEC_OK)
+                .map_err(|error| named(directory.as_os_str(), io::Error::from(error)))?;
+        }
+        let recipe = Recipe {
+            executable: locate(name, app.info("path"), directory).into(),
+            argv: [&app.program]
+                .into_iter()
+                .chain(&app.args)
+                .cloned()
+                .map(OsString::from_vec)
+                .collect(),
+            directory: directory.map(Into::into),
+            env: env.map(|(name, value)| (name.into(), value.map(Into::into))).collect(),
+            close_fd: launch.close_fd,
+        };
+        let ((socket, theirs), stdin) = (UnixStream::pair()?, io::stdin());
+        let stdin = if launch.process == ProcessId(0) { stdin.as_fd() } else { self.null.as_fd() };
+        let pid = self
+            .keeper
+            .launch(launch.process, recipe, [stdin, stdout, stderr, theirs.as_fd()])
+            .map_err(|error| named(name, error))?;
+        self.running.insert(launch.process, pid);
+        socket.set_nonblocking(true)?;
+        let variables = given.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+        Ok(Started { pid, socket, variables })
+    }
+
+    /// Notes a process's shared memory before it gets a reply that could make it crash, after which
+    /// nothing would tell what it had mapped. MPI makes a segment before it puts or meets.
+    pub fn note_request(&mut self, process: ProcessId, call: Call) {
+        if let (Some(&pid), Call::Put | Call::PutNodeAttr | Call::Barrier | Call::Abort) =
+            (self.running.get(&process), call)
+        {
+            // A keeper that has died shows as the end of its notices.
+            self.segments.claim(pid).into_iter().for_each(|file| _ = self.keeper.own(file));
+        }
+    }
+
+    pub fn note_exit(&mut self, process: ProcessId) {
+        self.running.remove(&process);
+    }
+
+    pub fn kill(&mut self, process: ProcessId) -> pmisim_proto::Status {
+        self.note_exit(process);
+        self.keeper.kill(process)
+    }
+}
+
+/// Looks where Hydra does: in a spawn's `path` hint, then in `PATH`, then in the working directory.
+fn locate(name: &OsStr, hint: Option<&[u8]>, directory: Option<&Path>) -> PathBuf {
+    let path = std::env::var_os("PATH").filter(|_| !name.as_bytes().contains(&b'/'));
+    let lists = [hint.map(OsStr::from_bytes), path.as_deref(), Some(OsStr::new("."))];
+    let is_executable = |file: &PathBuf| {
+        let file = directory.unwrap_or(Path::new(".")).join(file);
+        file.is_file() && access(&file, Access::EXEC_OK).is_ok()
+    };
+    let mut candidates = lists
+        .into_iter()
+        .flatten()
+        .flat_map(std::env::split_paths)
+        .map(|place| Path::new(".").join(place).join(name));
+    candidates.find(is_executable).unwrap_or(name.into())
+}

@@ -1,0 +1,34 @@
+//! Unmodified executables as the ranks of a cluster.
+//!
+//! [`run`] delivers one message at a time in the seed's order, and lets the processes settle after
+//! each. [`mpiexec`] lets them run freely. Both start them through a [keeper](keep), which leaves
+//! nothing behind however the run ends.
+
+#![cfg(target_os = "linux")]
+
+mod free;
+mod keeper;
+mod launcher;
+mod segments;
+mod stepped;
+mod tree;
+
+pub use free::{Exit, mpiexec};
+pub use keeper::keep;
+pub use launcher::{Job, MAX_RANKS, Program};
+pub use stepped::{Stepping, run};
+
+/// Why a job could not be run at all.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The kernel withholds files that tell what a process is doing.
+    #[error("pmisim cannot tell when a process has settled, as the kernel withholds {0}")]
+    Kernel(String),
+    /// This signal asked pmisim to stop.
+    #[error("interrupted by signal {0}")]
+    Interrupted(i32),
+    /// A system call failed.
+    #[error("cannot run processes: {0}")]
+    Io(#[from] std::io::Error),
+}

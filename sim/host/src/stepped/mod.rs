@@ -1,0 +1,159 @@
+//! Real processes under the seed's order.
+//!
+//! The cluster owns every PMI link and delivers one thing at a time. A process's requests are read
+//! at once but admitted only at points that do not depend on timing: see [`settle`].
+
+mod kernel;
+mod rank;
+mod settle;
+mod snapshot;
+mod stderr;
+mod watch;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
+
+use pmisim_engine::{
+    Activity, Cluster, Ending, Input, LastWords, Launch, Outcome, Port, Ranks, Seeded, Setup,
+    TraceEntry, Verdict,
+};
+use pmisim_proto::{ProcessId, Status};
+use rank::Rank;
+use settle::Processes;
+
+use crate::launcher::{Launcher, Program, unique_prefix};
+use crate::{Error, Job};
+
+/// How to step a job.
+pub struct Stepping<'a> {
+    /// How long ranks may run with no PMI event before the verdict is `unknown`.
+    pub timeout: Duration,
+    /// Sends the ranks' standard output to standard error.
+    pub quiet_stdout: bool,
+    /// Ends the run when a signal handler stores its signal here.
+    pub interrupt: &'a AtomicUsize,
+    /// Gets each line of the trace.
+    pub tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
+}
+
+/// Runs a job in the order that its scenario's seed gives, under the scenario's faults.
+pub fn run<'a>(job: Job<'a>, stepping: Stepping<'a>) -> Result<Outcome, Error> {
+    let (launcher, notices) = Launcher::new(job.keeper, &job.programs)?;
+    kernel::check(format!("/proc/{0}/task/{0}", launcher.keeper.pid()).as_ref())?;
+    let mut processes =
+        Processes::new(launcher, notices, stepping.quiet_stdout, stepping.interrupt);
+    let (apps, prefix) = (job.programs.iter().map(Program::app).collect(), unique_prefix());
+    let chooser = Box::new(Seeded::new(job.scenario.seed));
+    let tracer = stepping.tracer.map(|tracer| tracer as _);
+    let mut cluster = Cluster::new(
+        job.scenario,
+        Setup { apps, hosts: job.hosts, prefix: &prefix, chooser, tracer },
+    );
+
+    let ending = drive(&mut cluster, &mut processes, stepping.timeout)?;
+    processes.sweep();
+    let mut outcome = cluster.conclude(&processes, ending);
+    check_silence(&processes.ranks, &mut outcome);
+    Ok(outcome)
+}
+
+fn drive(
+    cluster: &mut Cluster<'_>,
+    processes: &mut Processes<'_>,
+    timeout: Duration,
+) -> Result<Ending, Error> {
+    const PROVED: Ending = Ending::Final("PMI's own state proves it");
+    loop {
+        cluster.advance(None, processes);
+        processes.check()?;
+        if cluster.is_over() {
+            return Ok(PROVED);
+        }
+        processes.settle();
+        if processes.admit_all(true, &mut cluster.port()) || cluster.release() {
+            continue;
+        }
+        // Ranks that compute, sleep or spin in MPI may yet come back.
+        let quiet_since = Instant::now();
+        while !processes.has_news() {
+            processes.check()?;
+            if cluster.is_decided(processes) {
+                return Ok(PROVED);
+            } else if processes.are_blocked() {
+                if processes.flush(&mut cluster.port()) {
+                    break;
+                }
+                return Ok(Ending::Final("every process is blocked with no timer"));
+            } else if quiet_since.elapsed() >= timeout {
+                processes.describe();
+                return Ok(Ending::Limit(format!("no PMI event came for {timeout:?}")));
+            }
+            processes.run_on(timeout.saturating_sub(quiet_since.elapsed()));
+        }
+        processes.renew_patience();
+    }
+}
+
+/// An MPI library that finds no server it knows runs alone, and every rank then "passes".
+fn check_silence(ranks: &[Option<Rank>], outcome: &mut Outcome) {
+    let mut ranks = ranks.iter().flatten();
+    if outcome.verdict != Verdict::Pass || ranks.clone().any(|rank| rank.has_spoken) {
+        return;
+    }
+    let count = ranks.clone().count();
+    if count > 1 && ranks.any(|rank| rank.watch.has_mpi) {
+        outcome.verdict = Verdict::Wrong;
+        outcome.cause = "an MPI library was loaded, but no rank called PMI-1 or PMI-2".to_owned();
+        outcome.summary = format!("the job ran as {count} singletons: {}", outcome.cause);
+    } else {
+        outcome.remarks.push("no rank called PMI".to_owned());
+    }
+}
+
+impl Ranks for Processes<'_> {
+    fn launch(&mut self, launch: &Launch<'_>) -> Result<(), String> {
+        let mut start = || {
+            let ((reader, writer), stdout) = (io::pipe()?, io::stdout());
+            let stderr = io::stderr();
+            let stdout = if self.quiet_stdout { stderr.as_fd() } else { stdout.as_fd() };
+            Rank::new(self.launcher.launch(launch, stdout, writer.as_fd())?, reader)
+        };
+        let rank = start().map_err(|error| error.to_string())?;
+        self.ranks.resize_with(launch.jobs.process_count() as usize, || None);
+        self.ranks[launch.process.index()] = Some(rank);
+        Ok(())
+    }
+
+    fn handle(&mut self, process: ProcessId, input: Input<'_>, port: &mut Port<'_, '_>) {
+        let rank = self.rank(process);
+        match input {
+            Input::Start => port.trace(process, || format!("has PMI_FD{}", rank.variables)),
+            Input::Bytes(bytes) => rank.deliver(process, bytes, port),
+            Input::Closed => rank.disconnect(),
+            Input::Wake(_) => unreachable!("real processes keep their own timers"),
+        }
+        self.follow(process, port);
+    }
+
+    fn kill(&mut self, process: ProcessId) -> Status {
+        // Killed before its socket closes, so that it prints no error of its own.
+        let status = self.launcher.kill(process);
+        self.rank(process).bury();
+        status
+    }
+
+    fn activity(&self, process: ProcessId) -> Activity {
+        let rank = self.ranks[process.index()].as_ref().expect("it was launched");
+        rank.tap.activity().unwrap_or(rank.watch.doing.activity())
+    }
+
+    fn last_words(&self, process: ProcessId) -> LastWords {
+        self.ranks
+            .get(process.index())
+            .and_then(Option::as_ref)
+            .map(|rank| rank.stderr.last_words())
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,71 @@
+//! A rank's standard error: passed on, and its end kept for the report.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, Read, Write};
+
+use pmisim_engine::{LastWords, printable};
+
+const KEPT_BYTES: usize = 16 * 1024;
+const TAIL_LINES: usize = 5;
+const LINE_WIDTH: usize = 240;
+
+#[derive(Debug)]
+pub(super) struct Stderr {
+    pub pipe: Option<PipeReader>,
+    kept: VecDeque<u8>,
+}
+
+impl Stderr {
+    pub fn new(pipe: PipeReader) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        Ok(Self { pipe: Some(pipe), kept: VecDeque::new() })
+    }
+
+    /// Passes on one pipeful at most, so that a rank that floods it starves nobody.
+    pub fn forward(&mut self) {
+        let mut buffer = [0; 64 * 1024];
+        match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
+            Some(Ok(0)) => self.pipe = None,
+            Some(Ok(length)) => {
+                _ = io::stderr().write_all(&buffer[..length]);
+                self.kept.extend(&buffer[..length]);
+                self.kept.drain(..self.kept.len().saturating_sub(KEPT_BYTES));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn last_words(&self) -> LastWords {
+        let bytes = Vec::from(self.kept.clone());
+        let text = String::from_utf8_lossy(&bytes);
+        let lines: Vec<&str> =
+            text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
+        let shown = |line: &&str| printable(&line.chars().take(LINE_WIDTH).collect::<String>());
+        LastWords {
+            assertion: lines.iter().rfind(|line| is_assertion(line)).map(shown),
+            tail: lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(shown).collect(),
+        }
+    }
+}
+
+/// The wordings of C libraries, MPICH, UCX, Hydra, Rust and Python.
+fn is_assertion(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    let failed_after =
+        |start| line.split_once(start).is_some_and(|(_, rest)| rest.contains("failed"));
+    failed_after("assertion ") || failed_after("assert (") || line.starts_with("assertionerror")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_assertion;
+
+    #[test]
+    fn assertions_are_told_from_lines_that_only_mention_them() {
+        assert!(is_assertion("app: x.c:7: main: Assertion `rank != 1' failed."));
+        assert!(is_assertion("Assertion failed in file commutil.c at line 742: comm->node_comm"));
+        assert!(is_assertion("control_cb (pmiserv_cb.c:206): assert (!closed) failed"));
+        assert!(is_assertion("AssertionError: 3 != 4"));
+        assert!(!is_assertion("failed to open the file; assertions are on"));
+    }
+}

@@ -1,0 +1,124 @@
+//! The flags that describe a job, and the files that they name.
+
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use pmisim::{Expectation, InputError, Model, Scenario, Verdict};
+use pmisim_engine::{MAX_FILE, parse_duration};
+use pmisim_proto::server::MAX_PROCESSES;
+
+use crate::problem::{Problem, Source};
+
+/// Each of these overrides the scenario's key of the same name.
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Job")]
+pub struct JobFlags {
+    /// The number of ranks
+    #[arg(short, long = "np", value_name = "RANKS", value_parser = count())]
+    pub n: Option<u32>,
+    /// The number of simulated nodes
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub nodes: Option<u32>,
+    /// How many ranks a node gets at a time; dealing wraps round
+    #[arg(long, value_name = "P", value_parser = count())]
+    pub ppn: Option<u32>,
+    /// How the server behaves [default: reference]
+    #[arg(long, value_name = "NAME|FILE")]
+    pub model: Option<String>,
+    /// Add a fault, such as 'drop rank=2 before=barrier'; see `pmisim list faults`
+    #[arg(long, value_name = "SPEC")]
+    pub fault: Vec<String>,
+    /// Set a variable for every rank
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    pub env: Vec<(String, String)>,
+    /// The verdict that gives exit status 0 [default: pass]
+    #[arg(long, value_name = "VERDICT")]
+    pub expect: Option<Verdict>,
+    /// For `run`, how long real ranks may go without a PMI event [default: 60s]; for `mpiexec`, how
+    /// long the job may take
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+pub fn count() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(MAX_PROCESSES))
+}
+
+pub fn variable(word: &str) -> Result<(String, String), &'static str> {
+    let pair = word
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("write it as NAME=VALUE")?;
+    Ok((pair.0.to_owned(), pair.1.to_owned()))
+}
+
+impl JobFlags {
+    pub fn apply(&self, scenario: &mut Scenario) -> Result<(), Problem> {
+        scenario.n = self.n.unwrap_or(scenario.n);
+        // Together they are one layout, so half of the scenario's must not stay.
+        if self.nodes.is_some() || self.ppn.is_some() {
+            (scenario.nodes, scenario.ppn) = (self.nodes, self.ppn);
+        }
+        if let Some(name) = &self.model {
+            scenario.model = load(name, Model::built_in(name))?.0;
+        }
+        for spec in &self.fault {
+            scenario
+                .faults
+                .push(spec.parse().map_err(|error| Source::new("--fault", spec).blame(error))?);
+        }
+        scenario.env.extend(self.env.iter().cloned());
+        if let Some(verdict) = self.expect.filter(|&verdict| verdict != scenario.expect.verdict) {
+            scenario.expect = Expectation { verdict, cause: None };
+        }
+        Ok(())
+    }
+
+    /// With no `-n`, a job fills the slots that it is given.
+    pub fn slots(&self) -> u32 {
+        self.nodes.unwrap_or(1).saturating_mul(self.ppn.unwrap_or(1))
+    }
+
+    /// The flags as they would be typed again.
+    pub fn words(&self) -> Vec<String> {
+        let counts = [("-n", self.n), ("--nodes", self.nodes), ("--ppn", self.ppn)];
+        let flags = counts
+            .into_iter()
+            .filter_map(|(flag, count)| Some((flag, count?.to_string())))
+            .chain(self.model.clone().map(|model| ("--model", model)))
+            .chain(self.fault.iter().map(|spec| ("--fault", spec.clone())))
+            .chain(self.env.iter().map(|(name, value)| ("--env", format!("{name}={value}"))))
+            .chain(self.expect.map(|verdict| ("--expect", verdict.to_string())))
+            .chain(self.timeout.map(|timeout| ("--timeout", format!("{timeout:?}"))));
+        flags.flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
+    }
+}
+
+/// The built-in of this name or, failing that, the file; then also its text.
+pub fn load<T>(name: &str, built_in: Result<T, InputError>) -> Result<(T, Option<Source>), Problem>
+where
+    T: std::str::FromStr<Err = InputError>,
+{
+    match built_in {
+        Ok(item) => Ok((item, None)),
+        Err(unknown) if !name.contains(['/', '.']) && !Path::new(name).exists() => {
+            Err(unknown.into())
+        }
+        Err(_) => {
+            let mut text = String::new();
+            let read = std::fs::File::open(name)
+                .and_then(|file| file.take(MAX_FILE as u64 + 1).read_to_string(&mut text));
+            read.map_err(|error| {
+                let problem = Problem::usage(format_args!("cannot read `{name}`: {error}"));
+                match error.kind() {
+                    std::io::ErrorKind::InvalidData => problem
+                        .help("save the file as UTF-8; or if it is a program, put `--` before it"),
+                    _ => problem,
+                }
+            })?;
+            let source = Source::new(name, text);
+            Ok((source.text.parse().map_err(|error| source.blame(error))?, Some(source)))
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The `pmisim` command.
+
+mod job;
+mod list;
+mod mpiexec;
+mod problem;
+mod programs;
+mod real;
+mod report;
+mod run;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Reproduces and explains failures of MPI start-up and spawn, in a simulated cluster.
+#[derive(Parser)]
+#[command(version, after_help = "Try: pmisim run pmi2-spawn-hang")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a scenario or a real program once, in the order that a seed gives
+    Run(run::Args),
+    /// Stand in for mpiexec: run a real program freely, with every host on this machine
+    Mpiexec(mpiexec::Args),
+    /// Show the built-in scenarios, models and kinds of fault
+    List(list::Args),
+    /// The helper process that is the parent of real ranks
+    #[command(hide = true)]
+    Keeper,
+}
+
+fn main() -> ExitCode {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    if words.get(1).is_some_and(|word| word == "mpiexec") {
+        let cli = Cli::command();
+        let flags = programs::respell(
+            words.split_off(2),
+            cli.find_subcommand("mpiexec").expect("it is declared"),
+        );
+        words.extend(flags);
+    }
+    let result = match Cli::parse_from(words).command {
+        Command::Run(args) => run::run(args),
+        Command::Mpiexec(args) => mpiexec::run(args),
+        Command::List(args) => list::run(&args),
+        Command::Keeper => real::keep(),
+    };
+    ExitCode::from(result.unwrap_or_else(|problem| problem.print()))
+}

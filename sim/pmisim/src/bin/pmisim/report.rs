@@ -1,0 +1,78 @@
+//! The result of `run`, for people and for scripts.
+
+use pmisim::{Outcome, Rank, Scenario, Verdict};
+use pmisim_engine::printable;
+use serde_json::json;
+
+use crate::problem::Source;
+
+pub struct Report<'a> {
+    pub scenario: &'a Scenario,
+    pub source: Option<&'a Source>,
+    pub outcome: &'a Outcome,
+    pub rerun: String,
+}
+
+impl Report<'_> {
+    pub fn text(&self) -> String {
+        let (mut outcome, expect) = (self.outcome.clone(), &self.scenario.expect);
+        for event in &mut outcome.events {
+            let span = event.fault.and_then(|fault| self.scenario.faults[fault].span());
+            event.text.extend(
+                self.source
+                    .zip(span)
+                    .map(|(source, span)| format!(" ({})", source.locate(span.start))),
+            );
+        }
+        if expect.is_met_by(&outcome) && expect.verdict != Verdict::Pass {
+            outcome.remarks.push("this is the expected verdict".to_owned());
+        } else if !expect.is_met_by(&outcome) && expect.verdict != Verdict::Pass {
+            let cause = expect
+                .cause
+                .as_deref()
+                .map(|cause| format!(" with the cause \"{}\"", printable(cause)));
+            outcome.remarks.push(format!(
+                "the expected verdict was {}{}",
+                expect.verdict,
+                cause.unwrap_or_default()
+            ));
+        }
+        let run = format!(
+            "{outcome}      run: seed {}, {} steps, digest {:016x}",
+            self.scenario.seed, outcome.steps, outcome.digest
+        );
+        if outcome.verdict == Verdict::Pass {
+            run
+        } else {
+            format!("{run}\n    rerun: {}", self.rerun)
+        }
+    }
+
+    pub fn json(&self) -> String {
+        let outcome = self.outcome;
+        let numbers = |ranks: &[Rank]| ranks.iter().map(|rank| rank.0).collect::<Vec<_>>();
+        let events =
+            outcome.events.iter().map(|event| json!({ "step": event.step, "text": event.text }));
+        let notes = outcome.notes.iter().map(|note| {
+            json!({ "job": note.job.0, "rank": note.rank.0, "step": note.step, "seen": String::from_utf8_lossy(&note.seen) })
+        });
+        json!({
+            "verdict": outcome.verdict.to_string(),
+            "summary": outcome.summary,
+            "cause": outcome.cause,
+            "expected": self.scenario.expect.is_met_by(outcome),
+            "seed": self.scenario.seed,
+            "digest": format!("{:016x}", outcome.digest),
+            "steps": outcome.steps,
+            "blocked": numbers(&outcome.blocked),
+            "culprits": numbers(&outcome.culprits),
+            "waits": outcome.waits,
+            "events": events.collect::<Vec<_>>(),
+            "stderr": outcome.output,
+            "remarks": outcome.remarks,
+            "notes": notes.collect::<Vec<_>>(),
+            "rerun": self.rerun,
+        })
+        .to_string()
+    }
+}

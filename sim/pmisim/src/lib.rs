@@ -1,0 +1,56 @@
+//! A PMI protocol simulator and fault injector.
+//!
+//! A [`Scenario`] is a cluster, what its ranks do, and faults. Running it gives an [`Outcome`],
+//! the same one every time for the same seed.
+//!
+//! ```
+//! use pmisim::{Rank, Verdict};
+//!
+//! let mut scenario = pmisim::built_in("exchange")?;
+//! scenario.faults.push("drop rank=2 before=barrier".parse()?);
+//!
+//! let outcome = scenario.run()?;
+//!
+//! assert_eq!(outcome.verdict, Verdict::Hang);
+//! assert_eq!(outcome.culprits, [Rank(2)]);
+//! # Ok::<(), pmisim::InputError>(())
+//! ```
+//!
+//! Ranks can also be async Rust:
+//!
+//! ```
+//! use pmisim::{Scenario, Verdict, Version};
+//!
+//! let mut scenario = Scenario::default();
+//! (scenario.n, scenario.nodes) = (4, Some(2));
+//!
+//! let outcome = scenario.run_async(|pmi| async move {
+//!     pmi.init(Version::V2).await?;
+//!     pmi.put(format!("rank-{}", pmi.rank()), "here").await?;
+//!     pmi.barrier().await?;
+//!     assert_eq!(pmi.get("rank-0").await?, b"here");
+//!     pmi.finalize().await
+//! })?;
+//!
+//! assert_eq!(outcome.verdict, Verdict::Pass);
+//! # Ok::<(), pmisim::InputError>(())
+//! ```
+
+pub use pmisim_engine::{
+    Event, Expectation, Fault, InputError, Model, Note, Outcome, Pmi, Scenario, TraceEntry, Verdict,
+};
+pub use pmisim_proto::client::Error as CallError;
+pub use pmisim_proto::{
+    Answer, App, Group, JobId, Rank, Request, Settings, Spawn, Version, settings,
+};
+
+/// The names of the built-in scenarios.
+pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+    pmisim_scenarios::ALL.iter().map(|scenario| scenario.0)
+}
+
+/// A built-in scenario, such as `wireup` or `exchange`.
+pub fn built_in(name: &str) -> Result<Scenario, InputError> {
+    let found = pmisim_scenarios::ALL.iter().find(|scenario| scenario.0.eq_ignore_ascii_case(name));
+    found.ok_or_else(|| InputError::unknown("scenario", name, built_in_names()))?.1.parse()
+}

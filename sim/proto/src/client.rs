@@ -1,0 +1,347 @@
+//! The client: turns calls into requests, and replies into results.
+
+use std::fmt;
+use std::num::NonZeroU32;
+
+use crate::wire::{Quoted, Wire, WireError, integer};
+use crate::{Answer, Call, Envelope, Identity, Maxes, Rank, Reply, Request, Text, Version, binary};
+
+/// One process's side of its PMI connection.
+///
+/// [`init`](Self::init), [`call`](Self::call), [`put_binary`](Self::put_binary) and
+/// [`get_binary`](Self::get_binary) append a request to `out` and return a [`Pending`] call, which
+/// the calling thread keeps. Give each reply to [`handle_reply`](Self::handle_reply) with the oldest
+/// pending call that [accepts](Pending::accepts) it. That finishes the call or appends its next
+/// request.
+#[derive(Clone, Debug)]
+pub struct Client {
+    identity: Identity,
+    version: Version,
+    threaded: bool,
+    maxes: Maxes,
+    kvsname: Box<[u8]>,
+    spawner: Option<Box<[u8]>>,
+    last_thrid: u32,
+}
+
+/// How a client opens its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hello {
+    /// The version to ask for.
+    pub version: Version,
+    /// Whether PMI-2 requests name their thread.
+    pub threaded: bool,
+    /// `PMI_ID`, for a process that connected to `PMI_PORT` and must first say who it is.
+    pub pmiid: Option<u32>,
+}
+
+/// A call that awaits a reply.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    call: Call,
+    thrid: Option<NonZeroU32>,
+    tag: Option<u32>,
+    stage: Stage,
+}
+
+#[derive(Clone, Debug)]
+enum Stage {
+    Last,
+    Opening,
+    Segments(Box<Segments>),
+}
+
+#[derive(Clone, Debug, Default)]
+struct Segments {
+    kvsname: Vec<u8>,
+    key: Vec<u8>,
+    data: Vec<u8>,
+    asked: usize,
+    count: usize,
+}
+
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The server said no, with this message.
+    Refused(Vec<u8>),
+    /// There is no such key, attribute or service.
+    Absent,
+    /// The version in use lacks the call.
+    Unsupported(Version),
+    /// The server offers this other major version.
+    Version(Version),
+    /// The value is not a binary value.
+    NotBinary,
+    /// The reply is not PMI.
+    Wire(WireError),
+    /// A reply came to this call, which nobody has made.
+    Unexpected(Call),
+    /// The connection is closed.
+    Closed,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(message) if message.is_empty() => write!(f, "the server refused"),
+            Self::Refused(message) => write!(f, "the server answered {}", Quoted(message)),
+            Self::Absent => write!(f, "the server has no such value"),
+            Self::Unsupported(version) => write!(f, "PMI-{version} has no such call"),
+            Self::Version(version) => write!(f, "the server offers only PMI-{version}"),
+            Self::NotBinary => write!(f, "the value is not in the binary encoding"),
+            Self::Wire(error) => write!(f, "the server sent {error}"),
+            Self::Unexpected(call) => write!(f, "a reply to {call} came unasked"),
+            Self::Closed => write!(f, "the connection is closed"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Pending {
+    /// The call whose reply is awaited now. Opening a connection goes through several.
+    #[inline]
+    pub fn call(&self) -> Call {
+        self.call
+    }
+
+    /// Whether `reply` can be meant for this call.
+    #[inline]
+    pub fn accepts(&self, envelope: Envelope<'_>, reply: &Reply<'_>) -> bool {
+        let tagged_otherwise = matches!(
+            (&reply.answer, self.tag), (Answer::Number(theirs), Some(ours)) if *theirs != ours.into()
+        );
+        let named_otherwise =
+            envelope.thrid.is_some_and(|thrid| integer(thrid) != self.thrid.map(u32::from));
+        reply.call == self.call && !tagged_otherwise && !named_otherwise
+    }
+}
+
+impl Client {
+    /// A client that has found `PMI_RANK` and `PMI_SIZE` in its environment.
+    pub fn new(rank: Rank, size: u32) -> Self {
+        Self {
+            identity: Identity { rank, size, appnum: 0 },
+            version: Version::V1_1,
+            threaded: false,
+            maxes: Maxes::default(),
+            kvsname: Box::default(),
+            spawner: None,
+            last_thrid: 0,
+        }
+    }
+
+    /// Who the process believes it is.
+    #[inline]
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    /// The job's name; empty until the connection is open.
+    #[inline]
+    pub fn kvsname(&self) -> &[u8] {
+        &self.kvsname
+    }
+
+    /// The name of the job that spawned this one, which only PMI-2 tells.
+    pub fn spawner(&self) -> Option<&[u8]> {
+        self.spawner.as_deref()
+    }
+
+    /// Opens the connection as MPICH does: agrees on a version, then learns the limits, the
+    /// application number and the job's name.
+    pub fn init(&mut self, hello: Hello, out: &mut Vec<u8>) -> Pending {
+        (self.version, self.threaded) = (hello.version, hello.threaded);
+        let first =
+            hello.pmiid.map_or(Request::Init(self.version), |pmiid| Request::InitAck { pmiid });
+        self.send(&first, Stage::Opening, out)
+    }
+
+    /// Makes one call, in the form that the agreed version has for it.
+    #[inline]
+    pub fn call(&mut self, request: Request<'_>, out: &mut Vec<u8>) -> Result<Pending, Error> {
+        let (call, wire) = (request.call(), self.version.wire());
+        let request = match (request, wire) {
+            (Request::GetJobAttr { key }, Wire::One) => {
+                Request::Get { kvsname: Text::default(), key }
+            }
+            (Request::UniverseSize, Wire::Two) => {
+                Request::GetJobAttr { key: b"universeSize".into() }
+            }
+            (Request::Barrier { tag: Some(_), .. }, _) if self.version != Version::V1_2 => {
+                return Err(Error::Unsupported(self.version));
+            }
+            (_, Wire::One) if call.commands1().is_none() => {
+                return Err(Error::Unsupported(self.version));
+            }
+            (request, _) => request,
+        };
+        Ok(self.send(&request, Stage::Last, out))
+    }
+
+    /// Puts any bytes, of any length; see [`binary`].
+    pub fn put_binary(&mut self, key: &[u8], data: &[u8], out: &mut Vec<u8>) -> Pending {
+        let size = binary::segment_size(self.maxes.value);
+        if data.len() < size {
+            return self.send(&put(key, &binary::encode(data)), Stage::Last, out);
+        }
+        let count = data.len().div_ceil(size);
+        let segments =
+            Segments { key: key.into(), data: data.into(), count, ..Segments::default() };
+        self.send(&put(key, &binary::segment_header(count)), Stage::Segments(segments.into()), out)
+    }
+
+    /// Gets what [`put_binary`](Self::put_binary) put. An empty `kvsname` means the own job.
+    pub fn get_binary(&mut self, kvsname: &[u8], key: &[u8], out: &mut Vec<u8>) -> Pending {
+        let segments = Segments { kvsname: kvsname.into(), key: key.into(), ..Segments::default() };
+        let request = Request::Get { kvsname: kvsname.into(), key: key.into() };
+        self.send(&request, Stage::Segments(segments.into()), out)
+    }
+
+    /// Takes a reply that `pending` accepts. Returns the call's result, or `None` while it goes on.
+    #[inline]
+    pub fn handle_reply<'a>(
+        &mut self,
+        pending: &mut Pending,
+        answer: Answer<'a>,
+        out: &mut Vec<u8>,
+    ) -> Option<Result<Answer<'a>, Error>> {
+        match (std::mem::replace(&mut pending.stage, Stage::Last), answer) {
+            (_, Answer::Failed(message)) => Some(Err(Error::Refused(message.into_owned()))),
+            (_, Answer::Absent) => Some(Err(Error::Absent)),
+            (Stage::Last, answer) => Some(Ok(answer)),
+            (Stage::Opening, answer) => self.open(pending, answer, out),
+            (Stage::Segments(segments), Answer::Value(value)) => {
+                self.get_segment(pending, segments, &value, out)
+            }
+            (Stage::Segments(segments), _) => self.put_segment(pending, segments, out),
+        }
+    }
+
+    #[inline]
+    fn open(
+        &mut self,
+        pending: &mut Pending,
+        answer: Answer<'_>,
+        out: &mut Vec<u8>,
+    ) -> Option<Result<Answer<'static>, Error>> {
+        pending.stage = Stage::Opening;
+        let next = match answer {
+            Answer::Set("debug", _) => Request::Init(self.version),
+            Answer::Set("size", size) => {
+                self.identity.size = size;
+                return None;
+            }
+            Answer::Set(_, rank) => {
+                self.identity.rank = Rank(rank);
+                return None;
+            }
+            Answer::Version(offered) if offered.0 != self.version.0 => {
+                return Some(Err(Error::Version(offered)));
+            }
+            Answer::Version(offered) => {
+                self.version = offered;
+                match offered.wire() {
+                    Wire::One => Request::Maxes,
+                    Wire::Two => Request::FullInit {
+                        rank: Some(self.identity.rank),
+                        threaded: self.threaded,
+                    },
+                }
+            }
+            Answer::Maxes(maxes) => {
+                self.maxes = maxes;
+                Request::Appnum
+            }
+            Answer::Number(appnum) => {
+                self.identity.appnum = u32::try_from(appnum).unwrap_or(0);
+                Request::Kvsname
+            }
+            Answer::Identity(identity, spawner) => {
+                (self.identity, self.spawner) = (identity, spawner.map(Box::from));
+                Request::Kvsname
+            }
+            Answer::Value(kvsname) => {
+                self.kvsname = kvsname.into();
+                return Some(Ok(Answer::Done));
+            }
+            // The acknowledgement of `initack`, which three `set` lines follow.
+            _ => return None,
+        };
+        *pending = self.send(&next, Stage::Opening, out);
+        None
+    }
+
+    fn put_segment(
+        &mut self,
+        pending: &mut Pending,
+        mut segments: Box<Segments>,
+        out: &mut Vec<u8>,
+    ) -> Option<Result<Answer<'static>, Error>> {
+        let mut pieces = segments.data.chunks(binary::segment_size(self.maxes.value));
+        let Some(piece) = pieces.nth(segments.asked) else { return Some(Ok(Answer::Done)) };
+        let value = binary::encode(piece);
+        segments.asked += 1;
+        let key = binary::segment_key(&segments.key, segments.asked, segments.count);
+        *pending = self.send(&put(&key, &value), Stage::Segments(segments), out);
+        None
+    }
+
+    fn get_segment(
+        &mut self,
+        pending: &mut Pending,
+        mut segments: Box<Segments>,
+        value: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Option<Result<Answer<'static>, Error>> {
+        match binary::segment_count(value) {
+            Some(count) if segments.asked == 0 => segments.count = count,
+            _ if binary::decode(value, &mut segments.data).is_none() => {
+                return Some(Err(Error::NotBinary));
+            }
+            _ => {}
+        }
+        if segments.asked == segments.count {
+            return Some(Ok(Answer::Value(segments.data.into())));
+        }
+        segments.asked += 1;
+        let key = binary::segment_key(&segments.key, segments.asked, segments.count);
+        let request = Request::Get { kvsname: segments.kvsname.clone().into(), key: key.into() };
+        *pending = self.send(&request, Stage::Segments(segments), out);
+        None
+    }
+
+    #[inline]
+    fn send(&mut self, request: &Request<'_>, stage: Stage, out: &mut Vec<u8>) -> Pending {
+        let (call, wire) = (request.call(), self.version.wire());
+        let named = self.threaded
+            && wire == Wire::Two
+            && !matches!(call, Call::Init | Call::InitAck | Call::FullInit);
+        self.last_thrid = self.last_thrid.wrapping_add(named.into());
+        let thrid = NonZeroU32::new(self.last_thrid).filter(|_| named);
+        let name = thrid.map(|thrid| thrid.to_string());
+        let envelope = Envelope { wire, thrid: name.as_deref().map(str::as_bytes) };
+        let (own, mut tag) = (|| Text::Borrowed(&self.kvsname), None);
+        match request {
+            Request::Put { kvsname, key, value } if kvsname.is_empty() => {
+                let (key, value) = (Text::Borrowed(key), Text::Borrowed(value));
+                Request::Put { kvsname: own(), key, value }.encode(envelope, out);
+            }
+            Request::Get { kvsname, key } if kvsname.is_empty() => {
+                Request::Get { kvsname: own(), key: Text::Borrowed(key) }.encode(envelope, out);
+            }
+            _ => request.encode(envelope, out),
+        }
+        if let Request::Barrier { tag: given, .. } = request {
+            // Hydra answers a plain barrier with `tag=0`.
+            tag = Some(given.unwrap_or(0));
+        }
+        Pending { call, thrid, tag, stage }
+    }
+}
+
+fn put<'a>(key: &'a [u8], value: &'a [u8]) -> Request<'a> {
+    Request::Put { kvsname: Text::default(), key: key.into(), value: value.into() }
+}

@@ -1,0 +1,182 @@
+//! Which jobs exist, and where each of their processes runs.
+
+use std::ops::{Index, Range};
+
+use super::Hosts;
+use crate::wire::integer;
+use crate::{App, Identity, JobId, Maxes, NodeId, ProcessId, Rank, mapping};
+
+/// The most processes in one run, over all jobs.
+pub const MAX_PROCESSES: u32 = 1 << 22;
+/// The most jobs in one run.
+pub const MAX_JOBS: u32 = 1 << 17;
+
+/// The table of jobs. Index it with a [`JobId`].
+#[derive(Debug)]
+pub struct Jobs {
+    prefix: String,
+    jobs: Vec<Job>,
+    seats: Vec<Seat>,
+}
+
+/// Where a process belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the types say it")]
+pub struct Seat {
+    pub job: JobId,
+    pub node: NodeId,
+}
+
+/// One job.
+#[derive(Debug)]
+pub struct Job {
+    /// Its name, which is also that of its key-value store.
+    pub kvsname: Vec<u8>,
+    /// Its programs.
+    pub apps: Vec<App>,
+    /// The process that spawned it.
+    pub parent: Option<ProcessId>,
+    /// Its `PMI_process_mapping`, unless that is too long for a value.
+    pub mapping: Option<Vec<u8>>,
+    first: ProcessId,
+    /// The rank after each program's last.
+    app_ends: Vec<u32>,
+    /// The processes, sorted by node.
+    by_node: Vec<ProcessId>,
+    /// Each node's part of `by_node` and its number in the mapping, sorted by node.
+    shares: Vec<(NodeId, Range<usize>, NodeId)>,
+}
+
+impl Jobs {
+    pub(super) fn new(prefix: &str) -> Self {
+        Self { prefix: format!("{prefix}_"), jobs: Vec::new(), seats: Vec::new() }
+    }
+
+    /// Whether one more job of `size` ranks stays within the limits.
+    pub(super) fn has_room(&self, size: u64) -> bool {
+        self.count() < MAX_JOBS && self.seats.len() as u64 + size <= MAX_PROCESSES.into()
+    }
+
+    pub(super) fn add(
+        &mut self,
+        apps: Vec<App>,
+        parent: Option<ProcessId>,
+        hosts: &mut Hosts,
+    ) -> JobId {
+        let (id, first) = (JobId(self.count()), self.process_count());
+        let (mut nodes, mut app_ends) = (Vec::new(), Vec::new());
+        for app in &apps {
+            hosts.place(app, &mut nodes);
+            app_ends.push(nodes.len() as u32);
+        }
+        self.seats.extend(nodes.iter().map(|&node| Seat { job: id, node }));
+        let node_of = |process: &ProcessId| self.seats[process.index()].node;
+        let mut by_node: Vec<_> = (first..self.process_count()).map(ProcessId).collect();
+        by_node.sort_by_key(node_of);
+
+        let mut shares: Vec<(NodeId, Range<usize>, NodeId)> = Vec::new();
+        for locals in by_node.chunk_by(|a, b| node_of(a) == node_of(b)) {
+            let start = shares.last().map_or(0, |share| share.1.end);
+            shares.push((node_of(&locals[0]), start..start + locals.len(), NodeId(0)));
+        }
+        // MPICH's ch3 needs the mapping to number nodes from 0, in the order of their first ranks.
+        shares.sort_by_key(|share| by_node[share.1.start]);
+        for (number, share) in shares.iter_mut().enumerate() {
+            share.2 = NodeId(number as u32);
+            by_node[share.1.clone()].iter().for_each(|p| nodes[(p.0 - first) as usize] = share.2);
+        }
+        shares.sort_by_key(|share| share.0);
+
+        let mapping = mapping::encode(&nodes, Maxes::default().value as usize - 1);
+        let (kvsname, first) = (format!("{}{id}", self.prefix).into_bytes(), ProcessId(first));
+        self.jobs.push(Job { kvsname, apps, parent, mapping, first, app_ends, by_node, shares });
+        id
+    }
+
+    /// The number of jobs.
+    pub fn count(&self) -> u32 {
+        self.jobs.len() as u32
+    }
+
+    /// The number of processes in all jobs.
+    pub fn process_count(&self) -> u32 {
+        self.seats.len() as u32
+    }
+
+    /// The job of this name.
+    #[inline]
+    pub fn named(&self, kvsname: &[u8]) -> Option<JobId> {
+        let id = JobId(integer(kvsname.strip_prefix(self.prefix.as_bytes())?)?);
+        (self.jobs.get(id.index())?.kvsname == kvsname).then_some(id)
+    }
+
+    /// The job and node of a process.
+    #[inline]
+    pub fn seat(&self, process: ProcessId) -> Seat {
+        self.seats[process.index()]
+    }
+
+    /// The job of a process.
+    #[inline]
+    pub fn job_of(&self, process: ProcessId) -> &Job {
+        &self[self.seat(process).job]
+    }
+
+    /// The rank, job size and program of a process.
+    #[inline]
+    pub fn identity(&self, process: ProcessId) -> Identity {
+        let job = self.job_of(process);
+        let rank = Rank(process.0 - job.first.0);
+        let appnum = job.app_ends.partition_point(|&end| end <= rank.0) as u32;
+        Identity { rank, size: job.size(), appnum }
+    }
+}
+
+impl Index<JobId> for Jobs {
+    type Output = Job;
+
+    #[inline]
+    fn index(&self, job: JobId) -> &Job {
+        &self.jobs[job.index()]
+    }
+}
+
+impl Job {
+    /// The number of its ranks.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.by_node.len() as u32
+    }
+
+    /// The process of a rank, which must be below the size.
+    #[inline]
+    pub fn process(&self, rank: Rank) -> ProcessId {
+        ProcessId(self.first.0 + rank.0)
+    }
+
+    /// Its processes in rank order.
+    pub fn processes(&self) -> impl Iterator<Item = ProcessId> + use<> {
+        (self.first.0..self.first.0 + self.size()).map(ProcessId)
+    }
+
+    /// The nodes that it runs on, ascending.
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = NodeId> {
+        self.shares.iter().map(|share| share.0)
+    }
+
+    /// Its processes on `node`, in rank order.
+    #[inline]
+    pub fn on_node(&self, node: NodeId) -> &[ProcessId] {
+        self.share(node).map_or(&[], |share| &self.by_node[share.1.clone()])
+    }
+
+    /// The number that `node` has in the job's mapping.
+    pub fn mapped(&self, node: NodeId) -> Option<NodeId> {
+        self.share(node).map(|share| share.2)
+    }
+
+    #[inline]
+    fn share(&self, node: NodeId) -> Option<&(NodeId, Range<usize>, NodeId)> {
+        self.shares.binary_search_by_key(&node, |share| share.0).ok().map(|at| &self.shares[at])
+    }
+}

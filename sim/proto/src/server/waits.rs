@@ -1,0 +1,175 @@
+//! Reads from the server's state who waits for what. Hang reports are built on this.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Shared;
+use super::proxy::Proxy;
+use super::root::Root;
+use crate::wire::Quoted;
+use crate::{Call, Group, JobId, NodeId, ProcessId};
+
+/// Processes whose requests wait for the same thing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    /// The call that they are in.
+    pub call: Call,
+    /// That call in a report's words, such as "barrier 2".
+    pub place: String,
+    /// The processes, ascending.
+    pub waiting: Vec<ProcessId>,
+    /// What would end the wait.
+    pub on: Awaited,
+}
+
+/// What a request waits for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// A call from each of these processes.
+    All(Vec<ProcessId>),
+    /// A call from one of these processes.
+    Any(Vec<ProcessId>),
+    /// A message between the root and one of these nodes.
+    Links(Vec<NodeId>),
+    /// Nothing: the server has what it needs, but does not answer, for this reason.
+    Server(String),
+}
+
+pub(super) fn collect(root: &Root, proxies: &[Proxy], shared: &Shared) -> Vec<Wait> {
+    let mut waits = Vec::new();
+    at_root(root, shared, &mut waits);
+    let known: BTreeSet<_> =
+        waits.iter().flat_map(|w| w.waiting.iter().map(|&p| (p, w.call))).collect();
+    for proxy in proxies {
+        let mut lost = BTreeMap::<Call, Vec<ProcessId>>::new();
+        for (_, call, asker) in &proxy.asked {
+            if !known.contains(&(asker.process, *call)) {
+                lost.entry(*call).or_default().push(asker.process);
+            }
+        }
+        for (call, waiting) in lost {
+            waits.push(Wait {
+                call,
+                place: call.to_string(),
+                waiting,
+                on: Awaited::Links(vec![proxy.node]),
+            });
+        }
+        for job in &proxy.jobs {
+            for (key, askers) in &job.attr_waiters {
+                let (call, locals) = (Call::GetNodeAttr, shared.jobs[job.id].on_node(proxy.node));
+                let waiting = sorted(askers.iter().map(|asker| asker.process));
+                let on = Awaited::Any(without(locals.iter().copied(), &waiting));
+                waits.push(Wait { call, place: format!("{call} {}", Quoted(key)), waiting, on });
+            }
+        }
+    }
+    in_barriers(root, proxies, shared, &mut waits);
+    waits.iter_mut().for_each(|wait| wait.waiting.sort_unstable());
+    waits
+}
+
+fn at_root(root: &Root, shared: &Shared, waits: &mut Vec<Wait>) {
+    for (id, state) in (0..).map(JobId).zip(&root.jobs) {
+        let job = &shared.jobs[id];
+        if let Some(ticket) = state.spawn {
+            let on = Awaited::Links(state.starting.iter().copied().collect());
+            waits.push(Wait {
+                call: Call::Spawn,
+                place: "spawn".into(),
+                waiting: vec![ticket.process],
+                on,
+            });
+        }
+        if !state.ring.is_empty() {
+            let waiting = sorted(state.ring.values().map(|entry| entry.0.process));
+            let on = Awaited::All(without(job.processes(), &waiting));
+            waits.push(Wait { call: Call::Ring, place: "the ring".into(), waiting, on });
+        }
+        // By fence, not by key: the list of ranks that are behind is as long as the job.
+        let mut held = BTreeMap::<u32, (&[u8], Vec<ProcessId>)>::new();
+        for (key, tickets) in &state.fences.held {
+            for ticket in tickets {
+                let fence = state.fences.passed(ticket.process, &shared.jobs);
+                held.entry(fence).or_insert((key, Vec::new())).1.push(ticket.process);
+            }
+        }
+        for (fence, (key, waiting)) in held {
+            let behind =
+                sorted(job.processes().filter(|&p| state.fences.passed(p, &shared.jobs) < fence));
+            let on = if behind.is_empty() {
+                Awaited::Server(format!(
+                    "every rank of job {id} has passed fence {fence}, but the root counts the fences of \
+                     all jobs together, and its count of {} is no multiple of that job's size, {}",
+                    root.fences_seen,
+                    job.size(),
+                ))
+            } else {
+                Awaited::All(behind)
+            };
+            let place = match state.fences.held.len() {
+                1 => format!("get {} after fence {fence}", Quoted(key)),
+                _ => format!("get after fence {fence}"),
+            };
+            waits.push(Wait { call: Call::Get, place, waiting, on });
+        }
+    }
+}
+
+/// Joins each barrier's parts across nodes. A full part that the root lacks is stuck on its link.
+fn in_barriers(root: &Root, proxies: &[Proxy], shared: &Shared, waits: &mut Vec<Wait>) {
+    let mut heard = BTreeMap::<_, usize>::new();
+    for (id, job) in (0..).map(JobId).zip(&root.jobs) {
+        for key in job.barriers.keys() {
+            for &node in job.barriers.rounds(key).flat_map(|round| &round.entered) {
+                *heard.entry((id, node, key)).or_default() += 1;
+            }
+        }
+    }
+    let mut joined = BTreeMap::<_, (String, Vec<ProcessId>)>::new();
+    for (proxy, job) in
+        proxies.iter().flat_map(|proxy| proxy.jobs.iter().map(move |job| (proxy, job)))
+    {
+        for key in job.barriers.keys() {
+            let full = job.barriers.rounds(key).filter(|round| round.is_full()).count();
+            let heard = heard.get(&(job.id, proxy.node, key)).unwrap_or(&0);
+            let stuck = full.saturating_sub(*heard);
+            for (nth, round) in job.barriers.rounds(key).enumerate() {
+                let waiting = round.entered.iter().map(|asker| asker.process);
+                let place = match key {
+                    (Group::World, 0) => format!("barrier {}", job.passed as usize + nth + 1),
+                    (Group::Node, tag) => format!("the node barrier with tag {tag}"),
+                    (_, tag) => format!("the group barrier with tag {tag}"),
+                };
+                if nth < stuck {
+                    let (waiting, on) = (waiting.collect(), Awaited::Links(vec![proxy.node]));
+                    waits.push(Wait { call: Call::Barrier, place, waiting, on });
+                } else {
+                    let node = Some(proxy.node).filter(|_| key.0 == Group::Node);
+                    let part = joined.entry((job.id, key, node, nth - stuck));
+                    part.or_insert((place, Vec::new())).1.extend(waiting);
+                }
+            }
+        }
+    }
+    for ((id, key, node, _), (place, waiting)) in joined {
+        let (job, waiting) = (&shared.jobs[id], sorted(waiting));
+        let absent = match (&key.0, node) {
+            (Group::Ranks(ranks), _) => {
+                without(ranks.iter().map(|&rank| job.process(rank)), &waiting)
+            }
+            (_, Some(node)) => without(job.on_node(node).iter().copied(), &waiting),
+            _ => without(job.processes(), &waiting),
+        };
+        waits.push(Wait { call: Call::Barrier, place, waiting, on: Awaited::All(absent) });
+    }
+}
+
+fn sorted(processes: impl IntoIterator<Item = ProcessId>) -> Vec<ProcessId> {
+    let mut processes: Vec<_> = processes.into_iter().collect();
+    processes.sort_unstable();
+    processes
+}
+
+fn without(all: impl Iterator<Item = ProcessId>, sorted: &[ProcessId]) -> Vec<ProcessId> {
+    all.filter(|process| sorted.binary_search(process).is_err()).collect()
+}

@@ -1,0 +1,140 @@
+//! Reads the `name=value` fields of one message.
+
+use super::{Frame, Quoted, Wire, WireError, find, integer};
+use crate::Text;
+
+/// The fields after a message's command.
+///
+/// A piece with no `=` continues the value before it. That is how a PMI-1 value holds spaces, and
+/// how a value survives MPICH's PMI-2 client, which does not escape `;`.
+#[derive(Clone, Debug)]
+pub(crate) struct Fields<'a> {
+    frame: Frame<'a>,
+    rest: &'a [u8],
+    separator: u8,
+    /// The length of the next field's name, found while looking for the end of the last value.
+    name: usize,
+}
+
+/// A field that a message may lack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Field<'a> {
+    pub name: &'a [u8],
+    pub raw: Option<&'a [u8]>,
+}
+
+impl<'a> Fields<'a> {
+    /// The command of a one-line or PMI-2 message, and its other fields.
+    #[inline]
+    pub fn open(frame: Frame<'a>) -> Result<(&'a [u8], Self), WireError> {
+        if !frame.body.starts_with(b"cmd=") {
+            return Err(WireError::new("no `cmd=` at the start", frame.body));
+        }
+        let (separator, rest) = match frame.wire {
+            Wire::One => (b' ', frame.body.trim_ascii_end()),
+            Wire::Two => (b';', frame.body),
+        };
+        let mut fields = Self { frame, rest, separator, name: 3 };
+        let command = fields.next().and_then(|field| field.raw).unwrap_or_default();
+        Ok((command, fields))
+    }
+
+    /// The named fields, in one pass.
+    #[inline(always)]
+    pub fn pick<const N: usize>(&self, names: [&'static str; N]) -> [Field<'a>; N] {
+        let mut picked = names.map(|name| Field { name: name.as_bytes(), raw: None });
+        for field in self.clone() {
+            if let Some(i) = names.iter().position(|name| name.as_bytes() == field.name) {
+                picked[i].raw = field.raw;
+            }
+        }
+        picked
+    }
+
+    /// The value of a field that must be there.
+    #[inline]
+    pub fn text(&self, field: Field<'a>) -> Result<Text<'a>, WireError> {
+        self.optional(field).ok_or_else(|| self.error("no field", field))
+    }
+
+    #[inline]
+    pub fn optional(&self, field: Field<'a>) -> Option<Text<'a>> {
+        let raw = field.raw?;
+        let escaped = self.frame.wire == Wire::Two && find(b';', raw).is_some();
+        Some(if escaped { unescape(raw).into() } else { raw.into() })
+    }
+
+    #[inline]
+    pub fn number<T: TryFrom<i64>>(&self, field: Field<'a>) -> Result<T, WireError> {
+        let raw = field.raw.ok_or_else(|| self.error("no field", field))?;
+        integer(raw).ok_or_else(|| self.error("no valid number for", field))
+    }
+
+    #[inline]
+    pub fn number_or<T: TryFrom<i64>>(&self, field: Field<'a>, absent: T) -> Result<T, WireError> {
+        if field.raw.is_some() { self.number(field) } else { Ok(absent) }
+    }
+
+    #[cold]
+    pub fn error(&self, problem: &str, field: Field<'_>) -> WireError {
+        self.invalid(format_args!("{problem} {}", Quoted(field.name)))
+    }
+
+    #[cold]
+    pub fn invalid(&self, problem: impl std::fmt::Display) -> WireError {
+        WireError::new(problem, self.frame.body)
+    }
+}
+
+impl<'a> Field<'a> {
+    pub fn is_true(self) -> bool {
+        self.raw.is_some_and(|raw| raw.eq_ignore_ascii_case(b"true") || raw == b"1")
+    }
+
+    /// This field, or else the one that another dialect has in its place.
+    pub fn or(self, other: Self) -> Self {
+        if self.raw.is_some() || other.raw.is_none() { self } else { other }
+    }
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Field<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Field<'a>> {
+        let (name, rest) = self.rest.split_at(self.name);
+        let rest = rest.get(1..)?;
+        let mut from = 0;
+        let (value, next, next_name) = loop {
+            let Some(end) = find(self.separator, &rest[from..]).map(|at| from + at) else {
+                break (rest, &rest[..0], 0);
+            };
+            let mut after = &rest[end + 1..];
+            match (self.separator, after) {
+                (_, []) => break (&rest[..end], after, 0),
+                (b';', [b';', ..]) => {
+                    from = end + 2;
+                    continue;
+                }
+                (b' ', [b' ', ..]) => after = after.trim_ascii_start(),
+                _ => {}
+            }
+            match after.iter().position(|&b| b == b'=' || b == self.separator) {
+                Some(at) if after[at] == b'=' => break (&rest[..end], after, at),
+                _ => from = rest.len() - after.len(),
+            }
+        };
+        (self.rest, self.name) = (next, next_name);
+        Some(Field { name, raw: Some(value) })
+    }
+}
+
+fn unescape(raw: &[u8]) -> Vec<u8> {
+    let mut text = Vec::with_capacity(raw.len());
+    let mut bytes = raw.iter().copied().peekable();
+    while let Some(byte) = bytes.next() {
+        text.push(byte);
+        bytes.next_if(|&next| byte == b';' && next == b';');
+    }
+    text
+}
