@@ -53,9 +53,15 @@ impl Flight {
         self.pending.call()
     }
 
+    /// Which of some numbered calls a reply is for: the oldest that accepts it.
     #[inline]
-    pub fn accepts(&self, envelope: Envelope<'_>, reply: &Reply<'_>) -> bool {
-        self.pending.accepts(envelope, reply)
+    pub fn recipient<'f>(
+        flights: impl Iterator<Item = (usize, &'f Self)>,
+        envelope: Envelope<'_>,
+        reply: &Reply<'_>,
+    ) -> Option<usize> {
+        let accepting = flights.filter(|(_, flight)| flight.pending.accepts(envelope, reply));
+        accepting.min_by_key(|(_, flight)| flight.pending.serial()).map(|(number, _)| number)
     }
 }
 

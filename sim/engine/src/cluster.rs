@@ -299,7 +299,7 @@ impl<'a> Cluster<'a> {
     fn end(&mut self, party: Party, status: Status, ranks: &mut impl Ranks) {
         if let Party::Process(process) = party {
             ranks.kill(process);
-            return self.port().exit(process, status);
+            return self.port().end(process, status);
         }
         let verdict =
             if matches!(status, Status::Exited(_)) { Verdict::Error } else { Verdict::Crash };

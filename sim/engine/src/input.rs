@@ -37,10 +37,7 @@ impl InputError {
     pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<&str> = known.into_iter().collect();
         let help = match nearest(word, known.iter().copied()) {
-            Some(near)
-                if strsim::damerau_levenshtein(near, &word.to_lowercase()) <= 2
-                    || known.len() == 1 =>
-            {
+            Some(near) if strsim::damerau_levenshtein(near, &word.to_lowercase()) <= 2 => {
                 format!("did you mean `{near}`?")
             }
             Some(near) => format!("the nearest is `{near}`; the choices are {}", known.join(", ")),

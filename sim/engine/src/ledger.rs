@@ -43,6 +43,8 @@ pub(crate) struct Ledger<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Record {
     pub life: Life,
+    /// A fault has ended it in place of a request. What it did after that does not count.
+    pub is_dying: bool,
     pub last_call: Option<Call>,
     /// When it made its last call, or else ended.
     pub step: u64,

@@ -33,9 +33,13 @@ impl<'p> Port<'p, '_> {
     /// Writes bytes to the process's connection. `call` is what faults and reports know them by.
     #[inline]
     pub(crate) fn send(&mut self, process: ProcessId, call: Call, bytes: &[u8]) {
+        if !self.is_alive(process) {
+            return;
+        }
+        self.network.send(Lane::Request(process), call, bytes, self.jobs);
         let ledger = &mut self.network.ledger;
         let record = &mut ledger.records[process.index()];
-        if record.life != Life::Alive {
+        if record.is_dying {
             return;
         }
         (record.last_call, record.step) = (Some(call), ledger.step);
@@ -48,7 +52,6 @@ impl<'p> Port<'p, '_> {
                 if message.is_empty() { String::new() } else { format!(": {}", Quoted(&message)) };
             self.fail(process, Verdict::Abort, format!("called abort with code {code}{message}"));
         }
-        self.network.send(Lane::Request(process), call, bytes, self.jobs);
     }
 
     /// Closes the process's connection while the process lives on.
@@ -58,6 +61,13 @@ impl<'p> Port<'p, '_> {
 
     /// Ends the process.
     pub fn exit(&mut self, process: ProcessId, status: Status) {
+        if !self.network.ledger.records[process.index()].is_dying {
+            self.end(process, status);
+        }
+    }
+
+    /// Ends the process, even if a fault has already stopped it from acting.
+    pub(crate) fn end(&mut self, process: ProcessId, status: Status) {
         if self.is_alive(process) && status != Status::SUCCESS {
             let verdict =
                 if matches!(status, Status::Exited(_)) { Verdict::Error } else { Verdict::Crash };

@@ -96,7 +96,8 @@ impl Tap {
         let fed = self.replies.feed(bytes, |frame| {
             let answered = Reply::decode(frame).ok().and_then(|(envelope, reply)| {
                 let is_for = |open: &Open| {
-                    let same_tag = !matches!((&reply.answer, open.tag), (Answer::Number(theirs), Some(ours)) if *theirs != ours.into());
+                    let same_tag =
+                        reply.tag().is_none_or(|tag| tag == open.tag.unwrap_or(0).into());
                     open.call == reply.call && open.thrid.as_deref() == envelope.thrid && same_tag
                 };
                 let open = self.open.remove(self.open.iter().position(is_for)?);

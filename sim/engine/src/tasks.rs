@@ -265,21 +265,20 @@ impl<F: Future<Output = Result<(), Error>>> Reader for (&mut Task<F>, Turn<'_, '
         let (task, turn) = self;
         let error = match message.and_then(|frame| Reply::decode(frame).map_err(Error::Wire)) {
             Ok((envelope, reply)) => {
-                let accepts = |flight: &Flight| flight.accepts(envelope, &reply);
-                match task
+                let flights = task
                     .open
-                    .iter_mut()
+                    .iter()
                     .enumerate()
-                    .find_map(|(at, open)| Some((at, open.1.as_mut().filter(|f| accepts(f))?)))
+                    .filter_map(|(at, open)| Some((at, open.1.as_ref()?)));
+                if let Some(at) = Flight::recipient(flights, envelope, &reply)
+                    && let Some(flight) = &mut task.open[at].1
                 {
-                    Some((at, flight)) => {
-                        let result = task.caller.advance(flight, reply.answer, turn);
-                        return result
-                            .into_iter()
-                            .for_each(|result| task.finish(at, result.map(Answer::into_owned)));
+                    if let Some(result) = task.caller.advance(flight, reply.answer, turn) {
+                        task.finish(at, result.map(Answer::into_owned));
                     }
-                    None => Error::Unexpected(reply.call),
+                    return;
                 }
+                Error::Unexpected(reply.call)
             }
             Err(error) => error,
         };

@@ -1,7 +1,6 @@
 //! The client: turns calls into requests, and replies into results.
 
 use std::fmt;
-use std::num::NonZeroU32;
 
 use crate::wire::{Quoted, Wire, WireError, integer};
 use crate::{Answer, Call, Envelope, Identity, Maxes, Rank, Reply, Request, Text, Version, binary};
@@ -21,7 +20,8 @@ pub struct Client {
     maxes: Maxes,
     kvsname: Box<[u8]>,
     spawner: Option<Box<[u8]>>,
-    last_thrid: u32,
+    /// Counts requests.
+    sent: u64,
 }
 
 /// How a client opens its connection.
@@ -39,8 +39,10 @@ pub struct Hello {
 #[derive(Clone, Debug)]
 pub struct Pending {
     call: Call,
-    thrid: Option<NonZeroU32>,
-    tag: Option<u32>,
+    /// The number of its request, which is also its `thrid` if it has one.
+    serial: u64,
+    named: bool,
+    tag: u32,
     stage: Stage,
 }
 
@@ -107,14 +109,18 @@ impl Pending {
         self.call
     }
 
+    /// The number of the request whose reply is awaited. The oldest has the lowest.
+    #[inline]
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
     /// Whether `reply` can be meant for this call.
     #[inline]
     pub fn accepts(&self, envelope: Envelope<'_>, reply: &Reply<'_>) -> bool {
-        let tagged_otherwise = matches!(
-            (&reply.answer, self.tag), (Answer::Number(theirs), Some(ours)) if *theirs != ours.into()
-        );
+        let tagged_otherwise = reply.tag().is_some_and(|tag| tag != self.tag.into());
         let named_otherwise =
-            envelope.thrid.is_some_and(|thrid| integer(thrid) != self.thrid.map(u32::from));
+            envelope.thrid.is_some_and(|thrid| !self.named || integer(thrid) != Some(self.serial));
         reply.call == self.call && !tagged_otherwise && !named_otherwise
     }
 }
@@ -129,7 +135,7 @@ impl Client {
             maxes: Maxes::default(),
             kvsname: Box::default(),
             spawner: None,
-            last_thrid: 0,
+            sent: 0,
         }
     }
 
@@ -319,11 +325,10 @@ impl Client {
         let named = self.threaded
             && wire == Wire::Two
             && !matches!(call, Call::Init | Call::InitAck | Call::FullInit);
-        self.last_thrid = self.last_thrid.wrapping_add(named.into());
-        let thrid = NonZeroU32::new(self.last_thrid).filter(|_| named);
-        let name = thrid.map(|thrid| thrid.to_string());
+        self.sent += 1;
+        let name = named.then(|| self.sent.to_string());
         let envelope = Envelope { wire, thrid: name.as_deref().map(str::as_bytes) };
-        let (own, mut tag) = (|| Text::Borrowed(&self.kvsname), None);
+        let own = || Text::Borrowed(&self.kvsname);
         match request {
             Request::Put { kvsname, key, value } if kvsname.is_empty() => {
                 let (key, value) = (Text::Borrowed(key), Text::Borrowed(value));
@@ -334,11 +339,9 @@ impl Client {
             }
             _ => request.encode(envelope, out),
         }
-        if let Request::Barrier { tag: given, .. } = request {
-            // Hydra answers a plain barrier with `tag=0`.
-            tag = Some(given.unwrap_or(0));
-        }
-        Pending { call, thrid, tag, stage }
+        // Hydra answers a plain barrier with `tag=0`.
+        let tag = if let Request::Barrier { tag: Some(tag), .. } = request { *tag } else { 0 };
+        Pending { call, serial: self.sent, named, tag, stage }
     }
 }
 

@@ -89,6 +89,16 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
+    /// The tag of the barrier that it releases, if it says.
+    #[inline]
+    pub fn tag(&self) -> Option<i64> {
+        if let (Call::Barrier, Answer::Number(tag)) = (self.call, &self.answer) {
+            Some(*tag)
+        } else {
+            None
+        }
+    }
+
     /// Reads a reply. A missing `rc` means success, as from Hydra before 4.1.
     #[inline]
     pub fn decode(frame: Frame<'a>) -> Result<(Envelope<'a>, Self), WireError> {

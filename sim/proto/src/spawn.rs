@@ -108,8 +108,10 @@ impl Spawn {
                         return Err("an unknown command".to_owned());
                     }
                     spawn.apps.push(section.app(&ONE)?);
-                    // Every block repeats the job's one list.
-                    spawn.preput = section.pairs(ONE.preput)?;
+                    // The job has one list. MPICH 3 repeats it in each block; MPICH 5 does not.
+                    if spawn.preput.is_empty() {
+                        spawn.preput = section.pairs(ONE.preput)?;
+                    }
                     section = Section::default();
                 } else {
                     let at =

@@ -27,8 +27,9 @@ struct Cause {
 /// How well a cause explains a hang, best first. Lighter ones are taken for its echoes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Weight {
-    Failure,
+    /// Enough for a hang by itself.
     Loss,
+    Failure,
     Departure,
     Suspect,
 }
@@ -45,8 +46,9 @@ pub(super) fn explain(graph: &Graph<'_, '_>, failure: Option<&Failure>, outcome:
             Vec::new()
         },
     }));
-    let best = causes.iter().map(|cause| cause.weight).min();
-    causes.retain(|cause| Some(cause.weight) == best);
+    causes.sort_by_key(|cause| cause.weight);
+    let lightest = causes.first().map(|best| best.weight.max(Weight::Failure));
+    causes.retain(|cause| Some(cause.weight) <= lightest);
     if causes.is_empty() {
         causes.push(deadlock(graph));
     }
@@ -214,6 +216,9 @@ fn causes(graph: &Graph<'_, '_>) -> Vec<Cause> {
                 return None;
             }
             State::Loose(Activity::Calling { .. }) => End::Unanswered(damage_key(graph, process)),
+            State::Loose(Activity::Waiting(_)) if !cluster.server.unread(process).is_empty() => {
+                End::Unanswered(None)
+            }
             State::Ended(status) if is_awaited[process.index()] => {
                 End::Left(status.to_string(), last_call)
             }

@@ -5,9 +5,9 @@ mod hang;
 
 use graph::Graph;
 use pmisim_proto::server::Party;
-use pmisim_proto::{JobId, ProcessId, Rank};
+use pmisim_proto::{JobId, ProcessId, Rank, Status};
 
-use crate::ledger::Failure;
+use crate::ledger::{Failure, Life};
 use crate::ranges::name;
 use crate::{Cluster, Ending, Event, Outcome, Ranks, Verdict};
 
@@ -97,21 +97,29 @@ fn explain_exit(cluster: &Cluster<'_>, status: u8, outcome: &mut Outcome) {
             Verdict::Unknown,
             format!("fault `{fault}` never fired, so the passing job shows nothing"),
         ),
-        None => match cluster.jobs().process_count() {
-            1 => (Verdict::Pass, "1 rank finished".to_owned()),
-            ranks if cluster.jobs().count() == 1 => {
-                (Verdict::Pass, format!("{ranks} ranks finished"))
-            }
-            ranks => (
-                Verdict::Pass,
-                format!("{ranks} ranks in {} jobs finished", cluster.jobs().count()),
-            ),
-        },
+        None => (Verdict::Pass, tally(cluster)),
     };
     outcome.summary.clone_from(&outcome.cause);
     outcome.remarks.extend(
         legal.iter().take(FAULTS_SHOWN).map(|fault| format!("fault `{fault}` never fired")),
     );
+}
+
+/// Leaves out the ranks of a spawn that failed.
+fn tally(cluster: &Cluster<'_>) -> String {
+    let (records, jobs) = (&cluster.network.ledger.records, cluster.jobs());
+    let finished = |job| {
+        jobs[JobId(job)]
+            .processes()
+            .filter(|p| records[p.index()].life == Life::Ended(Status::SUCCESS))
+            .count()
+    };
+    let sizes = (0..jobs.count()).map(finished).filter(|&ranks| ranks > 0);
+    match sizes.fold((0, 0), |(ranks, jobs), more| (ranks + more, jobs + 1)) {
+        (1, _) => "1 rank finished".to_owned(),
+        (ranks, 1) => format!("{ranks} ranks finished"),
+        (ranks, jobs) => format!("{ranks} ranks in {jobs} jobs finished"),
+    }
 }
 
 fn list_faults(cluster: &Cluster<'_>, events: &mut Vec<Event>) {

@@ -115,6 +115,12 @@ impl Fault {
         self.span.clone()
     }
 
+    /// Its words, cut to fit a line of a report.
+    pub(crate) fn brief(&self) -> String {
+        let text = self.to_string();
+        text.char_indices().nth(80).map_or(text.clone(), |(at, _)| format!("{}...", &text[..at]))
+    }
+
     /// Refuses a target that the cluster lacks.
     pub(crate) fn validate(&self, ranks: u32, nodes: u32) -> Result<(), InputError> {
         let until = if let Kind::Hold(until) = &self.kind { until.as_deref() } else { None };

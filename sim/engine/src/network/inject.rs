@@ -149,7 +149,7 @@ impl Network<'_> {
 
     fn fire(&mut self, index: usize, victim: impl Fn() -> String) {
         let fault = &self.injector.faults[index];
-        let text = || format!("fault `{fault}` hit {}", victim());
+        let text = || format!("fault `{}` hit {}", fault.brief(), victim());
         self.ledger.trace(text);
         let first = || (Event { step: self.ledger.step, text: text(), fault: Some(index) }, 0);
         self.injector.firings[index].get_or_insert_with(first).1 += 1;
@@ -263,7 +263,10 @@ impl Network<'_> {
             self.schedule(0, what, &fault);
             // Nothing that it writes in this instant may follow the message that it never wrote.
             match victim {
-                Party::Process(_) => _ = self.cut.insert(lane),
+                Party::Process(process) => {
+                    self.cut.insert(lane);
+                    self.ledger.records[process.index()].is_dying = true;
+                }
                 _ => self.close(lane),
             }
         } else {

@@ -79,6 +79,15 @@ impl Process {
             .chain(self.extra.as_ref().map_or(&[][..], |extra| &extra.threads))
     }
 
+    /// The calls under way, by thread.
+    #[inline]
+    pub fn flights(&self) -> impl Iterator<Item = (usize, &Flight)> {
+        self.threads().enumerate().filter_map(|(number, thread)| match &thread.state {
+            State::Calling(flight) => Some((number, flight)),
+            _ => None,
+        })
+    }
+
     /// The number of the first thread of which `test` holds.
     #[inline]
     pub fn find(&self, test: impl Fn(&Thread) -> bool) -> Option<usize> {

@@ -4,19 +4,24 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::io::{Errno, dup2, fcntl_dupfd_cloexec, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::{Order, Recipe, Response, channel};
 use crate::segments::Segments;
 
 pub(super) const NAME: &CStr = c"pmi-keeper";
+
+/// The lowest number for a rank's socket, which takes the place of the keeper's own in the child.
+/// Wrapper scripts like to use 3 and 4 themselves, and dash cannot name a number above 9.
+const PMI_FD: RawFd = 6;
 
 /// The keeper's whole life. Call it first thing in the process that [`Job::keeper`](crate::Job::keeper)
 /// starts, and exit when it returns.
@@ -25,7 +30,7 @@ pub fn keep() -> io::Result<()> {
     rustix::thread::set_name(NAME)?;
     // Orphans come here and not to init, so even a daemon stays within reach.
     process::set_child_subreaper(Some(process::getpid()))?;
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let socket = UnixStream::from(fcntl_dupfd_cloexec(io::stdin(), PMI_FD)?);
     let notices = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut kept = Kept {
         running: BTreeMap::new(),
@@ -76,19 +81,18 @@ impl Kept {
                 return Ok(());
             } else if ordered {
                 let Some((order, fds)) = channel::receive(socket)? else { return Ok(()) };
-                let response: Response = self.obey(order, fds).map_err(|error| error.to_string());
+                let response: Response =
+                    self.obey(order, fds, socket.as_raw_fd()).map_err(|error| error.to_string());
                 channel::send(socket, &response, &[])?;
             }
         }
     }
 
-    fn obey(&mut self, order: Order, fds: Vec<OwnedFd>) -> io::Result<i32> {
+    fn obey(&mut self, order: Order, fds: Vec<OwnedFd>, pmi_fd: RawFd) -> io::Result<i32> {
         match order {
             Order::Start(number, recipe) => {
-                let pid = start(
-                    recipe,
-                    fds.try_into().map_err(|_| io::Error::other("too many open files"))?,
-                )?;
+                let fds = fds.try_into().map_err(|_| io::Error::other("too many open files"))?;
+                let pid = start(recipe, fds, pmi_fd)?;
                 self.running.insert(pid, number);
                 Ok(pid)
             }
@@ -161,7 +165,11 @@ fn id(pid: i32) -> Pid {
     Pid::from_raw(pid).expect("a child's id is not 0")
 }
 
-fn start(recipe: Recipe, [stdin, stdout, stderr, pmi]: [OwnedFd; 4]) -> io::Result<i32> {
+fn start(
+    recipe: Recipe,
+    [stdin, stdout, stderr, pmi]: [OwnedFd; 4],
+    pmi_fd: RawFd,
+) -> io::Result<i32> {
     let mut command = Command::new(&recipe.executable);
     command
         .arg0(&recipe.argv[0])
@@ -169,7 +177,7 @@ fn start(recipe: Recipe, [stdin, stdout, stderr, pmi]: [OwnedFd; 4]) -> io::Resu
         .stdin(stdin)
         .stdout(stdout)
         .stderr(stderr);
-    command.process_group(0).env("PMI_FD", pmi.as_raw_fd().to_string());
+    command.process_group(0).env("PMI_FD", pmi_fd.to_string());
     for (name, value) in &recipe.env {
         _ = if let Some(value) = value {
             command.env(name, value)
@@ -178,13 +186,17 @@ fn start(recipe: Recipe, [stdin, stdout, stderr, pmi]: [OwnedFd; 4]) -> io::Resu
         };
     }
     recipe.directory.iter().for_each(|directory| _ = command.current_dir(directory));
-    // The keeper has one thread, so no other child can inherit it meanwhile.
-    fcntl_setfd(&pmi, if recipe.close_fd { FdFlags::CLOEXEC } else { FdFlags::empty() })?;
     #[expect(unsafe_code, reason = "std has no other way to act between fork and exec")]
-    // SAFETY: the closure makes one system call and allocates nothing.
+    // SAFETY: the closure makes only system calls, and allocates nothing. `pmi_fd` is open, and is
+    // not closed here.
     unsafe {
-        // If the keeper itself is killed, the ranks must not live on, least of all stopped ones.
-        command.pre_exec(|| Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?));
+        command.pre_exec(move || {
+            if !recipe.close_fd {
+                dup2(&pmi, &mut ManuallyDrop::new(OwnedFd::from_raw_fd(pmi_fd)))?;
+            }
+            // If the keeper itself is killed, the ranks must not live on, least of all stopped ones.
+            Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+        });
     }
     Ok(command.spawn()?.id().cast_signed())
 }

@@ -99,7 +99,7 @@ fn drive(
 /// An MPI library that finds no server it knows runs alone, and every rank then "passes".
 fn check_silence(ranks: &[Option<Rank>], outcome: &mut Outcome) {
     let mut ranks = ranks.iter().flatten();
-    if outcome.verdict != Verdict::Pass || ranks.clone().any(|rank| rank.has_spoken) {
+    if outcome.verdict != Verdict::Pass || ranks.clone().any(|rank| rank.watch.has_spoken) {
         return;
     }
     let count = ranks.clone().count();

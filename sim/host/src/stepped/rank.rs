@@ -21,7 +21,6 @@ pub(super) struct Rank {
     pub tap: Tap,
     pub watch: Watch,
     pub variables: String,
-    pub has_spoken: bool,
     /// False once the cluster knows that it has ended.
     pub is_alive: bool,
     /// What the cluster has not been told yet: bytes, the end of them, and the exit.
@@ -42,7 +41,6 @@ impl Rank {
             tap: Tap::default(),
             watch: Watch::new(started.pid),
             variables: started.variables,
-            has_spoken: false,
             is_alive: true,
             written: Vec::new(),
             has_closed: false,
@@ -107,7 +105,7 @@ impl Rank {
 
     /// Tells the cluster what the process has done.
     pub fn admit(&mut self, process: ProcessId, port: &mut Port<'_, '_>) {
-        self.has_spoken |= !self.written.is_empty();
+        self.watch.has_spoken |= !self.written.is_empty();
         self.tap.handle_written(process, &std::mem::take(&mut self.written), port);
         if let Some(status) = self.exit {
             self.tap.flush(process, port);

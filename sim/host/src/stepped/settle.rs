@@ -158,7 +158,7 @@ impl<'a> Processes<'a> {
             let rank = self.rank(process);
             if rank.is_at_large() && (rank.watch.look().is_quiet() || rank.watch.is_away()) {
                 break;
-            } else if !rank.has_spoken && looks.is_power_of_two() {
+            } else if !rank.watch.has_spoken && looks.is_power_of_two() {
                 rank.watch.find_mpi();
             }
         }

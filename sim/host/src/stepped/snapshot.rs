@@ -1,5 +1,6 @@
 //! What `/proc` says of a rank's processes at one instant.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 
@@ -139,19 +140,17 @@ impl Snapshot {
     }
 }
 
-/// Whether nothing outside the run can make the descriptor readable: not a terminal, pmisim's own
-/// input, a timer, or a socket other than PMI's.
+/// Whether nothing outside the run can make the descriptor readable: not a terminal, a pipe that
+/// came with pmisim, a timer, or a socket other than PMI's.
 fn is_inner(process: &Process, fd: i32) -> bool {
-    let own_input =
-        || Process::myself().and_then(|own| own.fd_from_fd(0)).map(|input| input.target);
-    let pmi_fd = || {
-        process.environ().ok()?.get(std::ffi::OsStr::new("PMI_FD"))?.to_str()?.parse::<i32>().ok()
+    let inherited = || Process::myself().and_then(|own| own.fd()).into_iter().flatten().flatten();
+    let pmi_socket = || {
+        let fd = process.environ().ok()?.get(OsStr::new("PMI_FD"))?.to_str()?.parse().ok()?;
+        process.fd_from_fd(fd).ok().map(|fd| fd.target)
     };
     match process.fd_from_fd(fd).map(|fd| fd.target) {
-        Ok(FDTarget::Pipe(pipe)) => {
-            !matches!(own_input(), Ok(FDTarget::Pipe(input)) if input == pipe)
-        }
-        Ok(FDTarget::Socket(_)) => pmi_fd() == Some(fd),
+        Ok(pipe @ FDTarget::Pipe(_)) => inherited().all(|own| own.target != pipe),
+        Ok(socket @ FDTarget::Socket(_)) => pmi_socket() == Some(socket),
         Ok(FDTarget::Path(path)) => path == Path::new("/dev/null") || path.is_file(),
         Ok(FDTarget::AnonInode(kind)) => kind.contains("event"),
         _ => false,

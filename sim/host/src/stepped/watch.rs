@@ -53,6 +53,8 @@ pub(super) struct Watch {
     pub has_moved: bool,
     /// Whether an MPI library was seen in it before it first spoke.
     pub has_mpi: bool,
+    /// Until it has written to PMI it knows no peer, so a spin can only be for a time, as in UCX.
+    pub has_spoken: bool,
     /// The processes that this watch has stopped.
     stopped: Vec<i32>,
     last: Snapshot,
@@ -70,6 +72,7 @@ impl Watch {
             doing: Doing::Running,
             has_moved: false,
             has_mpi: false,
+            has_spoken: false,
             stopped: Vec::new(),
             last: Snapshot::default(),
             last_look: None,
@@ -190,7 +193,9 @@ impl Watch {
             _ => None,
         };
         let verdicts: Vec<_> = running.iter().map(judge).collect();
-        if !verdicts.is_empty() && verdicts.iter().all(|&verdict| verdict == Some(Doing::Spinning))
+        if self.has_spoken
+            && !verdicts.is_empty()
+            && verdicts.iter().all(|&verdict| verdict == Some(Doing::Spinning))
         {
             return Some(Doing::Spinning);
         }

@@ -90,9 +90,9 @@ impl Server {
             Lane::Request(process) => {
                 self.proxies[shared.jobs.seat(process).node.index()].handle_close(process, shared);
             }
-            Lane::Up(node) => self.root.lose(node, "closed its link to the root".into(), shared),
+            Lane::Up(node) => self.root.lose(node, "lost its link to the root".into(), shared),
             Lane::Down(node) => {
-                self.proxies[node.index()].lose_root("closed the link".into(), shared)
+                self.proxies[node.index()].lose_root("lost its link to the root".into(), shared)
             }
             Lane::Reply(_) => unreachable!("replies go to ranks"),
         }

@@ -111,13 +111,13 @@ fn cut<'a>(
     scan: &mut Scan,
     limit: usize,
 ) -> Result<Option<(Frame<'a>, usize)>, WireError> {
-    let too_long = || WireError::new(format_args!("a message of over {limit} bytes"), bytes);
+    let too_long = |bytes| WireError::new(format_args!("a message of over {limit} bytes"), bytes);
     if matches!(bytes[0], b' ' | b'0'..=b'9') {
         let Some((header, rest)) = bytes.split_at_checked(HEADER) else { return Ok(None) };
         let length: usize = integer(header.trim_ascii())
             .ok_or_else(|| WireError::new("a PMI-2 length that is not a number", header))?;
         if length > limit {
-            return Err(too_long());
+            return Err(too_long(header));
         }
         return Ok(rest
             .get(..length)
@@ -132,7 +132,7 @@ fn cut<'a>(
         (scan.searched, scan.line) = (end + 1, end + 1);
     }
     scan.searched = allowed.len();
-    if allowed.len() > limit { Err(too_long()) } else { Ok(None) }
+    if allowed.len() > limit { Err(too_long(allowed)) } else { Ok(None) }
 }
 
 impl Scan {

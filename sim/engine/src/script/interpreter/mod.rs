@@ -13,7 +13,7 @@ use super::meetings::Meetings;
 use super::process::{Process, State, Thread};
 use super::step::{Action, Company, Framing, Step};
 use super::template::Facts;
-use crate::caller::{Caller, Inbox, Link, Reader, Turn};
+use crate::caller::{Caller, Flight, Inbox, Link, Reader, Turn};
 use crate::{Activity, Input, Launch, Port, Ranks, Verdict, printable};
 
 /// Plays every rank from one script.
@@ -127,9 +127,7 @@ impl Reader for Run<'_, '_, '_, '_> {
     fn take(&mut self, message: Result<Frame<'_>, Error>) {
         let decoded = message.clone().and_then(|frame| Reply::decode(frame).map_err(Error::Wire));
         if let Ok((envelope, reply)) = &decoded
-            && let Some(thread) = self
-                .state
-                .find(|t| matches!(&t.state, State::Calling(f) if f.accepts(*envelope, reply)))
+            && let Some(thread) = Flight::recipient(self.state.flights(), *envelope, reply)
             && let (caller, Thread { state: State::Calling(flight), .. }) = self.state.split(thread)
         {
             let Ok((_, Reply { call, answer })) = decoded else { return };

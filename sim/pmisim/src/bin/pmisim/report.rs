@@ -41,11 +41,9 @@ impl Report<'_> {
             "{outcome}      run: seed {}, {} steps, digest {:016x}",
             self.scenario.seed, outcome.steps, outcome.digest
         );
-        if outcome.verdict == Verdict::Pass {
-            run
-        } else {
-            format!("{run}\n    rerun: {}", self.rerun)
-        }
+        // A script given to `sh -c` must keep its lines.
+        let rerun = self.rerun.split('\n').map(printable).collect::<Vec<_>>().join("\n");
+        if outcome.verdict == Verdict::Pass { run } else { format!("{run}\n    rerun: {rerun}") }
     }
 
     pub fn json(&self) -> String {

@@ -8,7 +8,6 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use pmisim::{Expectation, InputError, Outcome, Scenario, TraceEntry, Verdict};
-use pmisim_engine::printable;
 use pmisim_host::{Program, Stepping};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -145,9 +144,7 @@ impl Args {
         );
         words.extend((!self.programs.is_empty()).then(|| "--".to_owned()));
         words.extend(self.programs.iter().map(|word| word.to_string_lossy().into_owned()));
-        printable(
-            &shlex::try_join(words.iter().map(String::as_str)).expect("arguments hold no NUL"),
-        )
+        shlex::try_join(words.iter().map(String::as_str)).expect("arguments hold no NUL")
     }
 }
 

@@ -128,7 +128,7 @@ impl Proxy {
         let result = receiver.feed_down(bytes, |order| self.obey(order, shared));
         self.receiver = receiver;
         if let Err(violation) = result {
-            self.lose_root(violation, shared);
+            self.lose_root(format!("gave up, as the root {violation}"), shared);
         }
     }
 
@@ -201,9 +201,8 @@ impl Proxy {
     }
 
     /// Without the root nothing can finish, so the node's processes are ended.
-    pub fn lose_root(&mut self, violation: Violation, shared: &mut Shared) {
+    pub fn lose_root(&mut self, text: String, shared: &mut Shared) {
         if !std::mem::replace(&mut self.orphaned, true) {
-            let text = format!("gave up, as the root {violation}");
             shared.outbox.push(Output::Alarm(Alarm::Error, Party::Proxy(self.node), text));
             shared.outbox.push(Output::Close(Lane::Up(self.node)));
             self.jobs.iter().for_each(|job| self.kill(job.id, shared));

@@ -105,7 +105,10 @@ impl Root {
         let id = shared.jobs.add(spawn.apps, asker.map(|ticket| ticket.process), &mut self.hosts);
         shared.connections.resize_with(shared.jobs.process_count() as usize, Connection::default);
         let nodes: BTreeSet<NodeId> = shared.jobs[id].nodes().collect();
-        let mut job = RootJob { spawn: asker, starting: nodes.clone(), ..RootJob::default() };
+        // A parent waits for its children outside PMI, so they too must call init.
+        let joined = asker.is_some();
+        let mut job =
+            RootJob { spawn: asker, joined, starting: nodes.clone(), ..RootJob::default() };
         for (key, value) in &spawn.preput {
             job.kvs.put(key, value).expect("one message cannot fill a store");
         }

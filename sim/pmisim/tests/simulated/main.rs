@@ -1,0 +1,62 @@
+//! The simulator through the library: scripted and async ranks against the one server.
+
+mod calls;
+mod explanations;
+mod faults;
+mod files;
+mod probes;
+mod properties;
+mod tasks;
+
+use pmisim::{Outcome, Scenario, Verdict};
+
+/// Compares with a file in the workspace's `snapshots` folder.
+macro_rules! snapshot {
+    ($($arguments:tt)*) => {
+        insta::with_settings!({ snapshot_path => "../../../../snapshots", omit_expression => true }, {
+            insta::assert_snapshot!($($arguments)*);
+        })
+    };
+}
+use snapshot;
+
+/// A scenario from the text of its file, less the first line.
+fn scenario(text: &str) -> Scenario {
+    format!("format = 1\n{text}").parse().unwrap_or_else(|error| panic!("{error} in\n{text}"))
+}
+
+fn with_faults(mut scenario: Scenario, faults: &[&str]) -> Scenario {
+    scenario.faults.extend(faults.iter().map(|fault| fault.parse().unwrap()));
+    scenario
+}
+
+/// Four ranks on two nodes that put, meet and get, under these faults.
+fn exchange(faults: &[&str]) -> Scenario {
+    with_faults(pmisim::built_in("exchange").unwrap(), faults)
+}
+
+/// Checks verdict and summary under many seeds, and returns the first seed's outcome.
+#[track_caller]
+fn ends(mut scenario: Scenario, verdict: Verdict, summary: &str) -> Outcome {
+    let mut outcome = None;
+    for seed in (0..30).rev() {
+        scenario.seed = seed;
+        let outcome = outcome.insert(scenario.run().unwrap());
+        assert!(
+            outcome.verdict == verdict && outcome.summary.contains(summary),
+            "seed {seed}: {outcome}"
+        );
+    }
+    outcome.unwrap()
+}
+
+#[track_caller]
+fn passes(text: &str) -> Outcome {
+    ends(scenario(text), Verdict::Pass, "finished")
+}
+
+fn trace(scenario: &Scenario) -> Vec<String> {
+    let mut lines = Vec::new();
+    scenario.trace(|entry| lines.push(entry.to_string())).unwrap();
+    lines
+}
