@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use pmisim_proto::client::{Client, Error, Hello, Pending};
 use pmisim_proto::wire::{Decoder, Frame};
-use pmisim_proto::{Answer, Call, Envelope, ProcessId, Rank, Reply, Request};
+use pmisim_proto::{Answer, Call, Envelope, ProcessId, Reply, Request};
 
 use crate::oracle::Ticket;
 use crate::{Input, Launch, Port, Verdict};
@@ -69,27 +69,14 @@ impl Caller {
     /// Reads the environment as a PMI library does.
     #[inline]
     pub fn new(launch: &Launch<'_>) -> Self {
-        let identity = launch.jobs.identity(launch.process);
-        let changed = |name: &str| {
-            launch.env.iter().rev().find(|pair| pair.0 == name).map(|pair| pair.1.as_deref())
-        };
-        let number = |name, given, absent| {
-            changed(name)
-                .map_or(given, |value| value.and_then(|v| v.parse().ok()).unwrap_or(absent))
-        };
-        let link = match changed("PMI_FD") {
+        let link = match launch.changed("PMI_FD") {
             Some(None) => Link::Unknown,
             Some(Some(_)) => Link::Closed,
             None if launch.close_fd => Link::Closed,
             None => Link::Open,
         };
-        Self {
-            client: Client::new(
-                Rank(number("PMI_RANK", identity.rank.0, 0)),
-                number("PMI_SIZE", identity.size, 1),
-            ),
-            link,
-        }
+        let believed = launch.believed();
+        Self { client: Client::new(believed.rank, believed.size), link }
     }
 
     #[inline]
@@ -107,8 +94,7 @@ impl Caller {
             Operation::Init(hello) => self.client.init(hello, turn.out),
             Operation::Call(request) => {
                 ticket = turn.port.observe(turn.process, &request);
-                let begun = self.client.call(request, turn.out);
-                begun.inspect_err(|_| turn.port.check(turn.process, ticket, None))?
+                self.client.call(request, turn.out)?
             }
             Operation::Binary(mut request) => {
                 let pending = match &request {
@@ -142,7 +128,7 @@ impl Caller {
     }
 
     /// Takes a reply that `flight` accepts, and gives the call's result if that ends it.
-    #[inline]
+    #[inline(always)]
     pub fn advance<'r>(
         &mut self,
         flight: &mut Flight,
@@ -155,18 +141,10 @@ impl Caller {
             turn.port.send(turn.process, flight.pending.call(), turn.out);
         }
         let result = result?;
-        turn.port.check(turn.process, flight.ticket, result.as_ref().ok());
-        if flight.opens && result.is_ok() {
-            let (believed, truth) =
-                (self.client.identity(), turn.port.jobs().identity(turn.process));
-            if believed != truth {
-                let (rank, size, appnum) = (believed.rank, believed.size, believed.appnum);
-                turn.port.fail(
-                    turn.process,
-                    Verdict::Wrong,
-                    format!("takes itself for rank {rank} of {size}, in program {appnum}"),
-                );
-            }
+        match &result {
+            Ok(_) if flight.opens => turn.port.check_identity(turn.process, self.client.identity()),
+            Ok(answer) => turn.port.check(turn.process, flight.ticket, answer),
+            Err(_) => {}
         }
         Some(result)
     }

@@ -17,6 +17,9 @@ use crate::{
 /// Virtual time after which a run is given up. Only ranks that never stop get this far.
 const MAX_TIME: Millis = 7 * 24 * 3600 * 1000;
 
+/// How a process that could not be started counts as having ended, as in a shell.
+const NOT_STARTED: Status = Status::Exited(127);
+
 /// What a run needs beyond its scenario.
 pub struct Setup<'a> {
     /// The first job's programs.
@@ -124,10 +127,10 @@ impl<'a> Cluster<'a> {
         self.finished
     }
 
-    /// Whether the launcher has exited. Nothing is delivered after that.
+    /// Whether the launcher has exited, or a limit has stopped the run. Nothing is delivered after that.
     #[inline]
     pub fn is_over(&self) -> bool {
-        self.finished.is_some()
+        self.finished.is_some() || self.network.ledger.halt.is_some()
     }
 
     /// Whether the verdict stands, whatever ranks that are still running do. Ask only when no
@@ -146,7 +149,8 @@ impl<'a> Cluster<'a> {
 
     /// The verdict and its explanation.
     pub fn conclude(&self, ranks: &impl Ranks, ending: Ending) -> Outcome {
-        explain::conclude(self, ranks, ending)
+        let halt = self.network.ledger.halt.map(|limit| Ending::Limit(limit.to_owned()));
+        explain::conclude(self, ranks, halt.unwrap_or(ending))
     }
 
     fn deliver_until(&mut self, limit: Millis, ranks: &mut impl Ranks) {
@@ -156,6 +160,7 @@ impl<'a> Cluster<'a> {
         {
             self.network.ledger.time = self.network.agenda.now();
             for (what, bytes) in page.events() {
+                self.network.in_flight -= bytes.len();
                 if !self.is_over() && !self.is_for_the_dead(what) {
                     self.deliver(what, bytes, ranks);
                 }
@@ -262,11 +267,14 @@ impl<'a> Cluster<'a> {
                 break;
             }
             network.ledger.records[process.index()].life = Life::Alive;
-            network.transmit(Lane::Reply(process), What::Start(process), &[], 0);
+            network.transmit(Lane::Reply(process), What::Start(process), &[]);
             if close_fd {
                 network.close(Lane::Request(process));
             }
             started += 1;
+        }
+        for process in &jobs[job].on_node(node)[started..] {
+            network.ledger.records[process.index()].life = Life::Ended(NOT_STARTED);
         }
         self.server.handle_launched(node, job, started);
     }

@@ -7,6 +7,8 @@ use pmisim_proto::{Call, Status};
 
 use crate::{Millis, Note, Verdict};
 
+const MAX_NOTE_BYTES: usize = 256 << 20;
+
 /// One line of a trace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -36,7 +38,10 @@ pub(crate) struct Ledger<'a> {
     pub launches: Vec<u64>,
     /// The first failure. Later ones are echoes.
     pub failure: Option<Failure>,
+    /// The limit that has stopped the run.
+    pub halt: Option<&'static str>,
     pub notes: Vec<Note>,
+    pub note_bytes: usize,
     pub tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
 }
 
@@ -72,6 +77,14 @@ impl Ledger<'_> {
     pub fn trace(&mut self, text: impl FnOnce() -> String) {
         if let Some(tracer) = &mut self.tracer {
             tracer(TraceEntry { step: self.step, time: self.time, text: text() });
+        }
+    }
+
+    pub fn note(&mut self, note: Note) {
+        self.note_bytes += size_of::<Note>() + note.step.len() + note.seen.len();
+        self.notes.push(note);
+        if self.note_bytes > MAX_NOTE_BYTES {
+            (self.halt, self.notes) = (Some("raw steps have noted over 256 MiB"), Vec::new());
         }
     }
 

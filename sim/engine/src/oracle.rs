@@ -5,29 +5,35 @@ use std::collections::{BTreeMap, BTreeSet};
 use hashbrown::HashTable;
 use pmisim_proto::server::{Jobs, Party};
 use pmisim_proto::wire::Quoted;
-use pmisim_proto::{Answer, Group, ProcessId, Request, hash, mapping};
+use pmisim_proto::{Answer, Group, JobId, ProcessId, Request, hash, mapping};
 
 use crate::ranges::name;
 
-/// A put's epoch when no barrier makes it binding: a node attribute, or a put that failed.
+/// The epoch of a put that no barrier makes binding, such as a node attribute.
 const NEVER: u32 = u32::MAX;
+/// The scope of service names. Those of keys and attributes are made from jobs and nodes.
+const NAMES: u64 = u64::MAX;
 
-/// Knows keys and values by their hashes only, so a million ranks cost it little.
+/// A key in its scope, and a value, are known by their hashes, so a million ranks cost little.
+type Key = u64;
+type Value = u32;
+
+/// A put's epoch is the number of barriers that its writer had entered. It is binding for a reader
+/// that has left more.
 #[derive(Debug, Default)]
 pub(crate) struct Oracle {
-    latest: HashTable<(u64, Put)>,
-    earlier: BTreeMap<u64, Vec<Put>>,
-    /// Values that a spawn gave some job to start with.
-    preput: BTreeSet<u32>,
+    /// Each key's first put, which nearly always is its only one.
+    first: HashTable<(Key, Value, u32, ProcessId)>,
+    /// For keys put more than once: each value's epoch, and the epoch in which its writer replaced it.
+    values: BTreeMap<(Key, Value, ProcessId), (u32, u32)>,
+    /// Each writer's last accepted value for such a key.
+    latest: BTreeMap<(Key, ProcessId), Value>,
+    /// Accepted puts of such a key, by the barriers that their writers had left: epoch and writer.
+    rewrites: BTreeMap<(Key, u32), (u32, ProcessId)>,
+    /// What spawns gave their jobs to start with, in no scope.
+    preput: BTreeSet<(Key, Value)>,
     /// By process: how many barriers of its whole job it has entered, and how many it has left.
     epochs: Vec<(u32, u32)>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Put {
-    value: u32,
-    epoch: u32,
-    writer: ProcessId,
 }
 
 /// What to check when a request's answer comes.
@@ -37,9 +43,15 @@ pub(crate) enum Ticket {
     Nothing,
     Barrier,
     Mapping,
-    Put(u64),
+    Rewrite(Key, Value),
     /// The key, and the barriers that the reader had left when it asked.
-    Get(u64, u32),
+    Get(Key, u32),
+}
+
+/// Applying the same scope again takes it off.
+#[inline]
+fn scoped(key: Key, scope: u64) -> Key {
+    key ^ scope.wrapping_add(2).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 impl Oracle {
@@ -51,64 +63,76 @@ impl Oracle {
     pub fn observe(&mut self, process: ProcessId, request: &Request<'_>, jobs: &Jobs) -> Ticket {
         let (seat, (entered, left)) = (jobs.seat(process), &mut self.epochs[process.index()]);
         let (job, node) = (u64::from(seat.job.0), u64::from(seat.node.0 + 1) << 32);
+        let within = |scope, key: &[u8]| scoped(hash(0, key), scope);
         let (key, value, epoch) = match request {
-            Request::Put { key, value, .. } => (hash(job, key), value, *entered),
-            Request::PutNodeAttr { key, value } => (hash(job | node, key), value, NEVER),
-            Request::GetNodeAttr { key, .. } => return Ticket::Get(hash(job | node, key), 0),
+            Request::Put { key, value, .. } => (within(job, key), value, *entered),
+            Request::PutNodeAttr { key, value } => (within(job | node, key), value, NEVER),
+            Request::Publish { service, port } => (within(NAMES, service), port, NEVER),
+            Request::GetNodeAttr { key, .. } => return Ticket::Get(within(job | node, key), 0),
+            Request::Lookup { service } => return Ticket::Get(within(NAMES, service), 0),
             Request::Get { kvsname, key }
                 if !kvsname.is_empty() && **kvsname != *jobs[seat.job].kvsname =>
             {
                 return jobs
                     .named(kvsname)
-                    .map_or(Ticket::Nothing, |other| Ticket::Get(hash(other.0.into(), key), 0));
+                    .map_or(Ticket::Nothing, |other| Ticket::Get(within(other.0.into(), key), 0));
             }
             Request::Get { key, .. } | Request::GetJobAttr { key } if **key == *mapping::KEY => {
                 return Ticket::Mapping;
             }
-            Request::Get { key, .. } => return Ticket::Get(hash(job, key), *left),
+            Request::Get { key, .. } => return Ticket::Get(within(job, key), *left),
             Request::Barrier { group: Group::World, .. } => {
                 *entered += 1;
                 return Ticket::Barrier;
             }
             Request::Spawn(spawn) => {
-                self.preput.extend(spawn.preput.iter().map(|pair| hash(0, &pair.1) as u32));
+                self.preput.extend(
+                    spawn.preput.iter().map(|(key, value)| (hash(0, key), hash(0, value) as Value)),
+                );
                 return Ticket::Nothing;
             }
             _ => return Ticket::Nothing,
         };
-        let put = Put { value: hash(0, value) as u32, epoch, writer: process };
-        match self.latest.find_mut(key, |entry| entry.0 == key) {
-            Some(entry) => {
-                self.earlier.entry(key).or_default().push(std::mem::replace(&mut entry.1, put))
-            }
-            None => _ = self.latest.insert_unique(key, (key, put), |entry| entry.0),
-        }
-        Ticket::Put(key)
+        self.put(key, hash(0, value) as Value, epoch, process)
     }
 
-    /// Says what is wrong with the value that `process` read. `None` is a failed call.
+    /// The value may be read from now on, even before the server has accepted it.
+    #[inline]
+    fn put(&mut self, key: Key, value: Value, epoch: u32, writer: ProcessId) -> Ticket {
+        let Some(&(_, first, first_epoch, first_writer)) = self.first.find(key, |put| put.0 == key)
+        else {
+            self.first.insert_unique(key, (key, value, epoch, writer), |put| put.0);
+            return Ticket::Nothing;
+        };
+        self.values.entry((key, first, first_writer)).or_insert((first_epoch, NEVER));
+        self.latest.entry((key, first_writer)).or_insert(first);
+        self.values.insert((key, value, writer), (epoch, NEVER));
+        if epoch == NEVER { Ticket::Nothing } else { Ticket::Rewrite(key, value) }
+    }
+
+    /// Takes the answer to a call that succeeded, and says what is wrong with it.
     #[inline]
     pub fn check(
         &mut self,
         process: ProcessId,
         ticket: Ticket,
-        answer: Option<&Answer<'_>>,
+        answer: &Answer<'_>,
         jobs: &Jobs,
     ) -> Option<String> {
         match (ticket, answer) {
-            (Ticket::Barrier, Some(_)) => self.epochs[process.index()].1 += 1,
-            (Ticket::Put(key), None) => {
-                let latest =
-                    self.latest.find_mut(key, |entry| entry.0 == key).map(|entry| &mut entry.1);
-                let earlier = self.earlier.get_mut(&key).into_iter().flatten().rev();
-                latest.into_iter().chain(earlier).find(|put| put.writer == process)?.epoch = NEVER;
+            (Ticket::Barrier, _) => self.epochs[process.index()].1 += 1,
+            (Ticket::Rewrite(key, value), _) => {
+                let (entered, left) = self.epochs[process.index()];
+                self.rewrites.entry((key, left)).or_insert((entered, process));
+                let old = self.latest.insert((key, process), value).filter(|&old| old != value)?;
+                self.values.get_mut(&(key, old, process))?.1 = entered;
             }
-            (Ticket::Get(key, epoch), Some(Answer::Value(value))) => {
-                return self
-                    .judge(key, epoch, value, jobs)
-                    .map(|why| format!("read {}, {why}", Quoted(value)));
+            (Ticket::Get(key, left), Answer::Value(value)) => {
+                let why =
+                    self.judge(key, hash(0, value) as Value, left, jobs.seat(process).job, jobs)?;
+                return Some(format!("read {}, {why}", Quoted(value)));
             }
-            (Ticket::Mapping, Some(Answer::Value(value))) => {
+            (Ticket::Mapping, Answer::Value(value)) => {
                 let truth = jobs.job_of(process).mapped(jobs.seat(process).node);
                 if mapping::node_of(value, jobs.identity(process).rank) != truth {
                     return Some(format!(
@@ -123,30 +147,29 @@ impl Oracle {
     }
 
     #[inline]
-    fn judge(&self, key: u64, reader_epoch: u32, value: &[u8], jobs: &Jobs) -> Option<String> {
-        let (latest, value) =
-            (self.latest.find(key, |entry| entry.0 == key)?.1, hash(0, value) as u32);
-        if latest.value == value {
-            return None;
+    fn judge(&self, key: Key, value: Value, left: u32, job: JobId, jobs: &Jobs) -> Option<String> {
+        let first = self.first.find(key, |put| put.0 == key);
+        let (bare, who) = (scoped(key, job.0.into()), |writer| name(Party::Process(writer), jobs));
+        let mut replacer = None;
+        let puts =
+            self.values.range((key, value, ProcessId(0))..=(key, value, ProcessId(u32::MAX)));
+        for (&(_, _, writer), &(epoch, replaced)) in puts {
+            let later = self.rewrites.range((key, epoch.saturating_add(1))..=(key, NEVER)).next();
+            let other = later.filter(|(_, put)| put.0 < left).map(|(_, put)| put.1);
+            replacer = Some(other.or((replaced < left).then_some(writer))?);
         }
-        let writer = |put: &Put| name(Party::Process(put.writer), jobs);
-        let mut why = format!("which is not what {} put", writer(&latest));
-        // Later puts that a barrier has made binding for the reader.
-        let mut binding: Vec<&Put> = Vec::new();
-        for put in
-            std::iter::once(&latest).chain(self.earlier.get(&key).into_iter().flatten().rev())
-        {
-            if put.value == value {
-                let newer = binding
-                    .iter()
-                    .find(|later| later.epoch > put.epoch || later.writer == put.writer)?;
-                why = format!(
-                    "which is stale: {} put another value before the last barrier",
-                    writer(newer)
-                );
+        match (replacer, first) {
+            (Some(writer), _) => Some(format!(
+                "which is stale: {} put another value before the last barrier",
+                who(writer)
+            )),
+            (None, Some(put)) if put.1 == value => None,
+            _ if self.preput.contains(&(bare, value)) => None,
+            (None, Some(put)) => Some(format!("which is not what {} put", who(put.3))),
+            (None, None) => {
+                let is_preput = self.preput.range((bare, 0)..=(bare, Value::MAX)).next().is_some();
+                is_preput.then(|| "which no spawn gave that key".to_owned())
             }
-            binding.extend(Some(put).filter(|put| put.epoch < reader_epoch));
         }
-        Some(why).filter(|_| !self.preput.contains(&value))
     }
 }

@@ -2,7 +2,7 @@
 
 use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::wire::{Frame, Quoted};
-use pmisim_proto::{Answer, Call, ProcessId, Request, Status};
+use pmisim_proto::{Answer, Call, Identity, ProcessId, Request, Status};
 
 use crate::ledger::Life;
 use crate::network::{Network, What};
@@ -28,6 +28,24 @@ impl<'p> Port<'p, '_> {
     #[inline]
     pub fn is_alive(&self, process: ProcessId) -> bool {
         self.network.ledger.records[process.index()].life == Life::Alive
+    }
+
+    /// Whether a limit has stopped the run.
+    #[inline]
+    pub(crate) fn is_halted(&self) -> bool {
+        self.network.ledger.halt.is_some()
+    }
+
+    /// Checks who a process believes it is, now that it has opened its connection.
+    pub(crate) fn check_identity(&mut self, process: ProcessId, believed: Identity) {
+        if believed != self.jobs.identity(process) {
+            let Identity { rank, size, appnum } = believed;
+            self.fail(
+                process,
+                Verdict::Wrong,
+                format!("takes itself for rank {rank} of {size}, in program {appnum}"),
+            );
+        }
     }
 
     /// Writes bytes to the process's connection. `call` is what faults and reports know them by.
@@ -117,7 +135,7 @@ impl<'p> Port<'p, '_> {
 
     pub(crate) fn note(&mut self, process: ProcessId, step: &str, seen: Vec<u8>) {
         let (job, rank) = (self.jobs.seat(process).job, self.jobs.identity(process).rank);
-        self.network.ledger.notes.push(Note { job, rank, step: step.to_owned(), seen });
+        self.network.ledger.note(Note { job, rank, step: step.to_owned(), seen });
     }
 
     #[inline]
@@ -125,14 +143,9 @@ impl<'p> Port<'p, '_> {
         self.oracle.observe(process, request, self.jobs)
     }
 
-    /// Checks the answer to an [observed](Self::observe) request; `None` is a failed call.
+    /// Checks the answer to an [observed](Self::observe) request that has succeeded.
     #[inline]
-    pub(crate) fn check(
-        &mut self,
-        process: ProcessId,
-        ticket: Ticket,
-        answer: Option<&Answer<'_>>,
-    ) {
+    pub(crate) fn check(&mut self, process: ProcessId, ticket: Ticket, answer: &Answer<'_>) {
         if let Some(text) = self.oracle.check(process, ticket, answer, self.jobs) {
             self.fail(process, Verdict::Wrong, text);
         }

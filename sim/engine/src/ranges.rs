@@ -34,6 +34,12 @@ impl Ranges {
         self.0.iter().any(|range| range.contains(&rank))
     }
 
+    /// The rank, if there is just one.
+    pub fn single(&self) -> Option<u32> {
+        let [range] = self.0.as_slice() else { return None };
+        (range.start() == range.end()).then(|| *range.start())
+    }
+
     /// The highest rank that is named outright.
     pub fn highest(&self) -> u32 {
         let named = |range: &RangeInclusive<u32>| {

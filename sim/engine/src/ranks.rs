@@ -1,7 +1,7 @@
 //! What a cluster needs from whatever plays its ranks.
 
-use pmisim_proto::server::{Jobs, Wait};
-use pmisim_proto::{Call, ProcessId, Status};
+use pmisim_proto::server::{Jobs, MAX_PROCESSES, Wait};
+use pmisim_proto::{Call, Identity, ProcessId, Rank, Status};
 
 use crate::Port;
 
@@ -44,6 +44,23 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
+    /// What [`env`](Self::env) makes of a variable, if it touches it.
+    pub(crate) fn changed(&self, name: &str) -> Option<Option<&str>> {
+        self.env.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.as_deref())
+    }
+
+    /// Who the process is, going by its environment as a PMI-1 client does.
+    #[inline]
+    pub(crate) fn believed(&self) -> Identity {
+        let read = |name, absent| {
+            self.changed(name)
+                .map(|value| value.and_then(|text| text.parse().ok()).unwrap_or(absent))
+        };
+        let truth = self.jobs.identity(self.process);
+        let size = read("PMI_SIZE", 1).map_or(truth.size, |size| size.min(MAX_PROCESSES));
+        Identity { rank: read("PMI_RANK", 0).map_or(truth.rank, Rank), size, ..truth }
+    }
+
     /// The variables that a launcher gives a rank, `PMI_FD` aside.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
         let (identity, job) = (self.jobs.identity(self.process), self.jobs.job_of(self.process));

@@ -3,18 +3,20 @@
 use std::ops::ControlFlow;
 
 use pmisim_proto::wire::{Decoder, Frame, Wire};
-use pmisim_proto::{Answer, Call, ProcessId, Reply, Request};
+use pmisim_proto::{Answer, Call, Identity, ProcessId, Reply, Request, Version};
 
 use crate::oracle::Ticket;
-use crate::{Activity, Port};
+use crate::{Activity, Launch, Port};
 
 /// More open requests than a server accepts; past this the tap keeps no more.
 const MAX_OPEN: usize = 1 << 16;
 
 /// Sits between a real process and the cluster. It names the process's requests for faults, has
 /// the values that it reads checked, and knows whether it awaits a reply.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Tap {
+    /// Who its environment says it is, until the server has told it otherwise.
+    believed: Option<Identity>,
     requests: Decoder,
     /// The bytes of `requests` that no whole message has claimed yet.
     unsent: Vec<u8>,
@@ -33,6 +35,20 @@ struct Open {
 }
 
 impl Tap {
+    /// The tap for a new process.
+    pub fn new(launch: &Launch<'_>) -> Self {
+        let (requests, unsent, replies, open) = Default::default();
+        Self {
+            believed: Some(launch.believed()),
+            requests,
+            unsent,
+            replies,
+            open,
+            threaded: false,
+            garbled: false,
+        }
+    }
+
     /// Takes bytes that the process wrote. Each request goes on once it is whole, so that how the
     /// process cuts its writes cannot change the run. Returns the last one's call.
     pub fn handle_written(
@@ -78,6 +94,9 @@ impl Tap {
 
     fn note(&mut self, process: ProcessId, frame: Frame<'_>, port: &mut Port<'_, '_>) -> Call {
         let Ok((envelope, request)) = Request::decode(frame) else { return Call::Other };
+        if let (Request::Init(Version(1, _)), Some(believed)) = (&request, self.believed.take()) {
+            port.check_identity(process, believed);
+        }
         let tag = if let Request::Barrier { tag, .. } = request { tag } else { None };
         self.threaded |= tag.is_some()
             || envelope.thrid.is_some()
@@ -101,8 +120,9 @@ impl Tap {
                     open.call == reply.call && open.thrid.as_deref() == envelope.thrid && same_tag
                 };
                 let open = self.open.remove(self.open.iter().position(is_for)?);
-                let failed = matches!(reply.answer, Answer::Failed(_) | Answer::Absent);
-                port.check(process, open.ticket, Some(&reply.answer).filter(|_| !failed));
+                if !matches!(reply.answer, Answer::Failed(_)) {
+                    port.check(process, open.ticket, &reply.answer);
+                }
                 Some(())
             });
             understood &= answered.is_some();

@@ -207,7 +207,7 @@ impl Client {
     }
 
     /// Takes a reply that `pending` accepts. Returns the call's result, or `None` while it goes on.
-    #[inline]
+    #[inline(always)]
     pub fn handle_reply<'a>(
         &mut self,
         pending: &mut Pending,

@@ -100,7 +100,7 @@ impl<'a> Reply<'a> {
     }
 
     /// Reads a reply. A missing `rc` means success, as from Hydra before 4.1.
-    #[inline]
+    #[inline(always)]
     pub fn decode(frame: Frame<'a>) -> Result<(Envelope<'a>, Self), WireError> {
         let (command, fields) = Fields::open(frame)?;
         let call = match frame.wire {
@@ -115,7 +115,7 @@ impl<'a> Reply<'a> {
         Ok((Envelope::read(frame.wire, &fields), Self { call, answer }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(call: Call, f: &Fields<'a>) -> Result<Answer<'a>, WireError> {
         // Evaluates to the named fields, unless `rc` reports a failure.
         macro_rules! pick {
@@ -195,7 +195,7 @@ impl<'a> Reply<'a> {
     }
 
     /// Writes the fields and leaves the message open for more.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write<'o>(&self, envelope: Envelope<'_>, out: &'o mut Vec<u8>) -> Writer<'o> {
         if let Answer::Set(name, value) = self.answer {
             let mut writer = Writer::new(out, Wire::One, b"set");
@@ -217,7 +217,7 @@ impl<'a> Reply<'a> {
         writer
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_success<'w, 'o>(&self, w: &'w mut Writer<'o>) -> &'w mut Writer<'o> {
         let one = w.wire() == Wire::One;
         match (&self.answer, self.call) {

@@ -99,14 +99,14 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(wire: Wire, fields: &Fields<'a>) -> Self {
         let thrid = if wire == Wire::Two { fields.pick(["thrid"])[0].raw } else { None };
         Self { wire, thrid }
     }
 
     /// Starts a message. A call that only one format has is written in that one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn open<'o>(self, call: Call, reply: bool, out: &'o mut Vec<u8>) -> Writer<'o> {
         let (wire, commands) = match (self.wire, call.commands1(), call.commands2()) {
             (Wire::One, Some(one), _) | (_, Some(one), None) => (Wire::One, one),
@@ -237,7 +237,7 @@ impl<'a> Request<'a> {
     }
 
     /// Reads a request. Fields may come in any order, and unknown ones are skipped.
-    #[inline]
+    #[inline(always)]
     pub fn decode(frame: Frame<'a>) -> Result<(Envelope<'a>, Self), WireError> {
         if frame.wire == Wire::One && frame.body.starts_with(b"mcmd=") {
             return Ok((Envelope::default(), Self::Spawn(Spawn::read_blocks(frame.body)?.into())));
@@ -253,7 +253,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(call: Call, f: &Fields<'a>) -> Result<Option<Self>, WireError> {
         let service = || {
             let [service, name] = f.pick(["service", "name"]);

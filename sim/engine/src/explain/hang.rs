@@ -10,7 +10,7 @@ use super::first_job_ranks;
 use super::graph::{Graph, State};
 use crate::fault::Kind;
 use crate::ledger::Failure;
-use crate::network::message_name;
+use crate::network::{Damage, message_name};
 use crate::ranges::{fold, name, name_all};
 use crate::{Activity, Event, Outcome};
 
@@ -215,7 +215,9 @@ fn causes(graph: &Graph<'_, '_>) -> Vec<Cause> {
                 nodes.push(jobs.seat(process).node);
                 return None;
             }
-            State::Loose(Activity::Calling { .. }) => End::Unanswered(damage_key(graph, process)),
+            State::Loose(Activity::Calling { .. }) => {
+                End::Unanswered(worst_hit(graph, Lane::Request(process)).map(|hit| hit.0.fault))
+            }
             State::Loose(Activity::Waiting(_)) if !cluster.server.unread(process).is_empty() => {
                 End::Unanswered(None)
             }
@@ -254,8 +256,9 @@ impl End {
         let who = name_all(&culprits, jobs);
         let (weight, text) = match self {
             Self::Unanswered(_) => {
-                let why = damage(graph, Lane::Request(first)).unwrap_or_else(|| {
-                    match graph.cluster.server.unread(first) {
+                let why = worst_hit(graph, Lane::Request(first))
+                    .map(|hit| describe_hit(graph, hit))
+                    .unwrap_or_else(|| match graph.cluster.server.unread(first) {
                         [] => format!(
                             "{} awaits a reply, but its proxy has no request to answer",
                             name_all(&[first], jobs)
@@ -265,8 +268,7 @@ impl End {
                             name_all(&[first], jobs),
                             Quoted(part)
                         ),
-                    }
-                });
+                    });
                 (
                     Weight::Loss,
                     if culprits.len() > 1 {
@@ -291,17 +293,17 @@ impl End {
     }
 }
 
-fn damage_key(graph: &Graph<'_, '_>, process: ProcessId) -> Option<usize> {
+/// The worst hit on either direction of the link of `lane`.
+fn worst_hit(graph: &Graph<'_, '_>, lane: Lane) -> Option<(Damage, Lane)> {
     let damage = &graph.cluster.network.injector.damage;
-    damage.get(&Lane::Request(process)).or(damage.get(&Lane::Reply(process))).map(|hit| hit.0)
+    [lane, lane.reversed()].into_iter().filter_map(|lane| Some((*damage.get(&lane)?, lane))).max()
 }
 
-/// What a fault did to the link of `lane`.
-fn damage(graph: &Graph<'_, '_>, lane: Lane) -> Option<String> {
+fn describe_hit(
+    graph: &Graph<'_, '_>,
+    (Damage { fault, call, .. }, lane): (Damage, Lane),
+) -> String {
     let injector = &graph.cluster.network.injector;
-    let (lane, &(fault, call)) = [lane, lane.reversed()]
-        .into_iter()
-        .find_map(|lane| Some((lane, injector.damage.get(&lane)?)))?;
     let fate = match injector.faults[fault].kind {
         Kind::Drop => "was dropped",
         Kind::Truncate(_) => "was cut short",
@@ -310,19 +312,19 @@ fn damage(graph: &Graph<'_, '_>, lane: Lane) -> Option<String> {
         Kind::Partition => "was lost, like all else on that link since",
         _ => "was lost",
     };
-    Some(format!("{} {fate}", message_name(lane, call, graph.cluster.jobs())))
+    format!("{} {fate}", message_name(lane, call, graph.cluster.jobs()))
 }
 
 fn link_cause(graph: &Graph<'_, '_>, nodes: &[NodeId]) -> Option<Cause> {
     let jobs = graph.cluster.jobs();
-    let lost_news = || {
-        let mut hits = graph.cluster.network.injector.damage.iter();
-        hits.find(|(lane, hit)| matches!(lane, Lane::Request(p) if hit.1 == Call::Exit && nodes.contains(&jobs.seat(*p).node)))
-    };
-    let text = nodes
-        .iter()
-        .find_map(|&node| damage(graph, Lane::Up(node)))
-        .or_else(|| damage(graph, *lost_news()?.0));
+    let lost_news = graph.cluster.network.injector.damage.iter().filter_map(|(&lane, &hit)| {
+        let is_there = |process| nodes.binary_search(&jobs.seat(process).node).is_ok();
+        matches!(lane, Lane::Request(process) if hit.call == Call::Exit && is_there(process))
+            .then_some((hit, lane))
+    });
+    let worst =
+        nodes.iter().filter_map(|&node| worst_hit(graph, Lane::Up(node))).chain(lost_news).max();
+    let text = worst.map(|hit| describe_hit(graph, hit));
     let silent = || {
         nodes.first().map(|_| format!("nothing passes between the root and {}", fold_nodes(nodes)))
     };

@@ -4,7 +4,6 @@ mod text;
 
 use std::ops::Range;
 
-use pmisim_proto::server::{Jobs, Lane};
 use pmisim_proto::{Call, JobId, NodeId, Status};
 pub use text::FAULT_KINDS;
 
@@ -92,27 +91,15 @@ impl Kind {
     }
 }
 
-impl Target {
-    #[inline]
-    pub fn covers(&self, lane: Lane, jobs: &Jobs) -> bool {
-        match (self, lane) {
-            (Self::Ranks(job, ranks), Lane::Request(process) | Lane::Reply(process)) => {
-                jobs.seat(process).job == *job
-                    && ranks
-                        .as_ref()
-                        .is_none_or(|ranks| ranks.contains(jobs.identity(process).rank.0))
-            }
-            (Self::Node(target), Lane::Up(node) | Lane::Down(node)) => *target == node,
-            (Self::Root, Lane::Up(_) | Lane::Down(_)) => true,
-            _ => false,
-        }
-    }
-}
-
 impl Fault {
     /// Where the fault stands in its scenario file, in bytes.
     pub fn span(&self) -> Option<Range<usize>> {
         self.span.clone()
+    }
+
+    /// The event that a `hold` waits for.
+    pub(crate) fn until(&self) -> Option<&Trigger> {
+        if let Kind::Hold(until) = &self.kind { until.as_deref() } else { None }
     }
 
     /// Its words, cut to fit a line of a report.
@@ -123,8 +110,7 @@ impl Fault {
 
     /// Refuses a target that the cluster lacks.
     pub(crate) fn validate(&self, ranks: u32, nodes: u32) -> Result<(), InputError> {
-        let until = if let Kind::Hold(until) = &self.kind { until.as_deref() } else { None };
-        for trigger in [&self.trigger].into_iter().chain(until) {
+        for trigger in [&self.trigger].into_iter().chain(self.until()) {
             let (noun, named, count) = match &trigger.target {
                 Target::Ranks(JobId(0), Some(named)) => ("rank", named.highest(), ranks),
                 Target::Node(node) => ("node", node.0, nodes),

@@ -83,7 +83,7 @@ impl What {
 pub(crate) struct Page(Vec<u8>);
 
 impl Page {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, what: What, bytes: &[u8]) {
         let header = u128::from(what.pack()) | (bytes.len() as u128) << 48;
         self.0.extend_from_slice(&header.to_le_bytes()[..HEADER]);
@@ -125,7 +125,7 @@ impl Agenda {
         self.now
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, time: Millis, what: What, bytes: &[u8]) {
         if time - self.now >= SLOTS.into() {
             return self.far.entry(time).or_default().push(what, bytes);
@@ -172,6 +172,6 @@ impl Agenda {
     #[inline]
     pub fn recycle(&mut self, mut page: Page) {
         page.0.clear();
-        self.spare.extend(Some(page).filter(|page| page.0.capacity() >= PAGE));
+        self.spare.extend(Some(page).filter(|page| page.0.capacity() == PAGE));
     }
 }

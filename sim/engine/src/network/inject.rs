@@ -1,13 +1,14 @@
 //! Applies a scenario's faults to the messages that trigger them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::wire::Frame;
 use pmisim_proto::{Answer, Call, ProcessId, Reply, Request};
 
+use super::triggers::{Purpose, Triggers};
 use super::{Held, Network, What};
-use crate::fault::{Kind, Stray, Target, Trigger};
+use crate::fault::{Kind, Stray, Target};
 use crate::ranges::name;
 use crate::{Event, Fault, Millis};
 
@@ -16,23 +17,21 @@ pub(crate) struct Injector<'a> {
     pub faults: &'a [Fault],
     /// By fault: its first firing, and how many there have been.
     pub firings: Vec<Option<(Event, u64)>>,
-    /// The last fatal fault on each lane, and the call that it hit.
-    pub damage: BTreeMap<Lane, (usize, Call)>,
-    watches: Vec<Watch<'a>>,
-    /// One bit for each call that some trigger looks at, so that other messages cost nothing.
-    calls: u32,
+    /// The worst that faults have done to each lane.
+    pub damage: BTreeMap<Lane, Damage>,
+    triggers: Triggers<'a>,
     /// The lanes that each `hold` fault holds; `None` once its event has happened.
     holding: Vec<Option<Vec<Lane>>>,
 }
 
-struct Watch<'a> {
-    trigger: &'a Trigger,
-    fault: usize,
-    /// Whether this is a `hold` fault's `until`.
-    releases: bool,
-    counts: BTreeMap<Lane, u32>,
-    /// Replies do not repeat the key, so these lanes owe a reply to a request that had it.
-    armed: BTreeSet<Lane>,
+/// A fatal fault's hit on a message. A greater one is the likelier reason for a silence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Damage {
+    /// False for a duplicate.
+    loses: bool,
+    step: u64,
+    pub fault: usize,
+    pub call: Call,
 }
 
 /// What faults have made of one message.
@@ -49,71 +48,22 @@ struct Parcel {
 
 impl<'a> Injector<'a> {
     pub fn new(faults: &'a [Fault]) -> Self {
-        let mut watches = Vec::new();
-        for (index, fault) in
-            faults.iter().enumerate().filter(|(_, fault)| !fault.kind.acts_at_launch())
-        {
-            let until = if let Kind::Hold(until) = &fault.kind { until.as_deref() } else { None };
-            for (trigger, releases) in
-                [(&fault.trigger, false)].into_iter().chain(until.map(|until| (until, true)))
-            {
-                watches.push(Watch {
-                    trigger,
-                    fault: index,
-                    releases,
-                    counts: BTreeMap::new(),
-                    armed: BTreeSet::new(),
-                });
-            }
-        }
-        let calls = watches
-            .iter()
-            .map(|watch| watch.trigger.call.map_or(u32::MAX, |call| 1 << call as u32));
         Self {
             faults,
             firings: vec![None; faults.len()],
             damage: BTreeMap::new(),
-            calls: calls.fold(0, |all, bit| all | bit),
-            watches,
+            triggers: Triggers::new(faults),
             holding: vec![Some(Vec::new()); faults.len()],
         }
     }
 
     #[inline]
     pub fn watches(&self, call: Call) -> bool {
-        self.calls & 1 << call as u32 != 0
+        self.triggers.watch(call)
     }
 
     pub(super) fn satisfy(&mut self, fault: u32) -> Vec<Lane> {
         self.holding[fault as usize].take().unwrap_or_default()
-    }
-}
-
-impl Watch<'_> {
-    fn matches(&mut self, lane: Lane, what: What, call: Call, bytes: &[u8], jobs: &Jobs) -> bool {
-        let trigger = self.trigger;
-        let is_call = trigger.call.map_or(matches!(what, What::Bytes(..)), |wanted| wanted == call);
-        if !is_call || !trigger.target.covers(lane, jobs) {
-            return false;
-        }
-        let has_key = |key: &String| {
-            let request = Frame::first(bytes).and_then(|frame| Request::decode(frame).ok());
-            request.is_some_and(|(_, request)| request.key() == Some(key.as_bytes()))
-        };
-        let hit = match (trigger.after, lane.is_inward(), &trigger.key) {
-            (false, true, key) => key.as_ref().is_none_or(has_key),
-            (true, false, key) => key.is_none() || self.armed.remove(&lane),
-            (true, true, Some(key)) if has_key(key) => {
-                self.armed.insert(lane.reversed());
-                false
-            }
-            _ => false,
-        };
-        hit && trigger.nth.is_none_or(|nth| {
-            let count = self.counts.entry(lane).or_default();
-            *count += 1;
-            *count == nth
-        })
     }
 }
 
@@ -126,24 +76,26 @@ impl Network<'_> {
         bytes: &[u8],
         jobs: &Jobs,
     ) {
-        let hit = |watch: &mut Watch<'_>| {
-            watch.matches(lane, what, call, bytes, jobs).then_some((watch.fault, watch.releases))
-        };
-        let hits: Vec<(usize, bool)> = self.injector.watches.iter_mut().filter_map(hit).collect();
+        let written = Some(bytes).filter(|_| matches!(what, What::Bytes(..)));
+        let hits = self.injector.triggers.hits(lane, call, written, jobs);
         if hits.is_empty() {
-            return self.transmit(lane, what, bytes, 0);
+            return self.transmit(lane, what, bytes);
         }
         let mut parcel = Parcel { bytes: bytes.to_vec(), copies: 1, ..Parcel::default() };
-        for &(fault, _) in hits.iter().filter(|hit| !hit.1) {
+        for &(fault, _) in hits.iter().filter(|hit| hit.1 == Purpose::Fire) {
             self.fire(fault, || message_name(lane, call, jobs));
-            if self.injector.faults[fault].kind.is_fatal() {
-                self.injector.damage.insert(lane, (fault, call));
+            let kind = &self.injector.faults[fault].kind;
+            if kind.is_fatal() {
+                let damage =
+                    Damage { loses: *kind != Kind::Duplicate, step: self.ledger.step, fault, call };
+                let worst = self.injector.damage.entry(lane).or_insert(damage);
+                *worst = damage.max(*worst);
             }
             self.apply(fault, lane, call, &mut parcel);
         }
         self.dispatch(lane, what, parcel);
-        for &(fault, _) in hits.iter().filter(|hit| hit.1) {
-            self.transmit(lane, What::Release(fault as u32), &[], 0);
+        for &(fault, _) in hits.iter().filter(|hit| hit.1 == Purpose::Release) {
+            self.transmit(lane, What::Release(fault as u32), &[]);
         }
     }
 
@@ -163,17 +115,11 @@ impl Network<'_> {
         jobs: &Jobs,
     ) -> bool {
         let mut close_fd = false;
-        for (index, fault) in self.injector.faults.iter().enumerate() {
-            if fault.kind.acts_at_launch()
-                && fault.trigger.target.covers(Lane::Request(process), jobs)
-            {
-                self.fire(index, || {
-                    format!("the start of {}", name(Party::Process(process), jobs))
-                });
-                match &fault.kind {
-                    Kind::Env(name, value) => env.push((name.clone(), value.clone())),
-                    _ => close_fd = true,
-                }
+        for (index, _) in self.injector.triggers.at_launch(process, jobs) {
+            self.fire(index, || format!("the start of {}", name(Party::Process(process), jobs)));
+            match &self.injector.faults[index].kind {
+                Kind::Env(name, value) => env.push((name.clone(), value.clone())),
+                _ => close_fd = true,
             }
         }
         close_fd
@@ -205,7 +151,7 @@ impl Network<'_> {
                 self.schedule(0, What::Stranger, b"GET / HTTP/1.0\r\n\r\n")
             }
             Kind::Drop => parcel.copies = 0,
-            Kind::Duplicate => parcel.copies *= 2,
+            Kind::Duplicate => parcel.copies += u32::from(parcel.copies > 0),
             Kind::Truncate(at) => parcel.bytes.truncate(place(at, 1)),
             Kind::Corrupt(at) => {
                 let at = place(at, 0);
@@ -246,7 +192,7 @@ impl Network<'_> {
         Reply { call, answer: Answer::failed("injected_fault") }
             .encode(envelope.unwrap_or_default(), &mut reply);
         parcel.copies = 0;
-        self.transmit(back, What::Bytes(back, call), &reply, 0);
+        self.transmit(back, What::Bytes(back, call), &reply);
     }
 
     /// A sender dies before it writes the message, and a receiver as the message arrives.
@@ -270,21 +216,25 @@ impl Network<'_> {
                 _ => self.close(lane),
             }
         } else {
-            self.transmit(lane, what, &fault, 0);
+            self.transmit(lane, what, &fault);
         }
     }
 
     fn dispatch(&mut self, lane: Lane, what: What, parcel: Parcel) {
+        // The lane keeps its order, so this delays the message even if it is held first.
+        let due = self.agenda.now() + parcel.delay + self.chooser.latency(lane);
+        let last = self.last_arrival(lane);
+        *last = due.max(*last);
         for _ in 0..parcel.copies {
             match (parcel.split, what) {
                 (Some((at @ 1.., pause)), _) if at < parcel.bytes.len() => {
                     let (head, tail) = parcel.bytes.split_at(at);
-                    self.transmit(lane, what, head, parcel.delay);
+                    self.transmit(lane, what, head);
                     match pause {
                         Some(pause) => *self.last_arrival(lane) += pause,
                         None => self.hold(lane, Held::default()),
                     }
-                    self.transmit(lane, what, tail, 0);
+                    self.transmit(lane, what, tail);
                 }
                 (_, What::Bytes(_, call)) if parcel.merge && !self.held.contains_key(&lane) => {
                     self.hold(
@@ -292,7 +242,7 @@ impl Network<'_> {
                         Held { merging: Some((call, parcel.bytes.clone())), ..Held::default() },
                     );
                 }
-                _ => self.transmit(lane, what, &parcel.bytes, parcel.delay),
+                _ => self.transmit(lane, what, &parcel.bytes),
             }
         }
         parcel.close.into_iter().for_each(|lane| self.close(lane));

@@ -2,16 +2,20 @@
 
 mod agenda;
 mod inject;
+mod triggers;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub(crate) use agenda::{Agenda, Page, What};
-pub(crate) use inject::{Injector, message_name};
+pub(crate) use inject::{Damage, Injector, message_name};
 use pmisim_proto::server::{Jobs, Lane};
 use pmisim_proto::{Call, ProcessId};
 
 use crate::ledger::Ledger;
 use crate::{Chooser, Fault, Millis};
+
+/// The most bytes on their way at once. Only a script that writes without end gets this far.
+const MAX_IN_FLIGHT: usize = 1 << 30;
 
 pub(crate) struct Network<'a> {
     pub agenda: Agenda,
@@ -21,6 +25,8 @@ pub(crate) struct Network<'a> {
     /// When the last message on each lane arrives: inward and outward, by process and by node.
     process_lanes: Vec<[Millis; 2]>,
     node_lanes: Vec<[Millis; 2]>,
+    /// Bytes sent and not yet delivered.
+    pub in_flight: usize,
     /// Lanes that carry no more bytes.
     cut: BTreeSet<Lane>,
     held: BTreeMap<Lane, Held>,
@@ -52,6 +58,7 @@ impl<'a> Network<'a> {
             injector: Injector::new(faults),
             process_lanes: Vec::new(),
             node_lanes: vec![[0; 2]; nodes as usize],
+            in_flight: 0,
             cut: BTreeSet::new(),
             held: BTreeMap::new(),
             held_order: VecDeque::new(),
@@ -65,6 +72,7 @@ impl<'a> Network<'a> {
 
     /// Schedules an event that travels on no lane.
     pub fn schedule(&mut self, after: Millis, what: What, bytes: &[u8]) {
+        self.in_flight += bytes.len();
         self.agenda.push(self.agenda.now() + after, what, bytes);
     }
 
@@ -76,7 +84,7 @@ impl<'a> Network<'a> {
         if self.injector.watches(call) {
             self.send_through_faults(lane, What::Bytes(lane, call), call, bytes, jobs);
         } else {
-            self.transmit(lane, What::Bytes(lane, call), bytes, 0);
+            self.transmit(lane, What::Bytes(lane, call), bytes);
         }
     }
 
@@ -87,23 +95,27 @@ impl<'a> Network<'a> {
         if self.injector.watches(Call::Exit) {
             self.send_through_faults(lane, What::Exit(process), Call::Exit, &[], jobs);
         } else {
-            self.transmit(lane, What::Exit(process), &[], 0);
+            self.transmit(lane, What::Exit(process), &[]);
         }
     }
 
     /// Closes a lane; its far end sees that after the bytes already sent.
     pub fn close(&mut self, lane: Lane) {
         if self.cut.insert(lane) {
-            self.transmit(lane, What::Close(lane), &[], 0);
+            self.transmit(lane, What::Close(lane), &[]);
         }
     }
 
     #[inline]
-    pub fn transmit(&mut self, lane: Lane, what: What, bytes: &[u8], delay: Millis) {
-        if !self.held.is_empty() && self.held.contains_key(&lane) {
-            return self.transmit_held(lane, what, bytes, delay);
+    pub fn transmit(&mut self, lane: Lane, what: What, bytes: &[u8]) {
+        self.in_flight += bytes.len();
+        if self.in_flight > MAX_IN_FLIGHT {
+            return self.ledger.halt = Some("over 1 GiB of messages is on its way");
         }
-        let arrival = self.agenda.now() + self.chooser.latency(lane) + delay;
+        if !self.held.is_empty() && self.held.contains_key(&lane) {
+            return self.transmit_held(lane, what, bytes);
+        }
+        let arrival = self.agenda.now() + self.chooser.latency(lane);
         let last = self.last_arrival(lane);
         *last = arrival.max(*last);
         let time = *last;
@@ -121,17 +133,18 @@ impl<'a> Network<'a> {
     }
 
     #[cold]
-    fn transmit_held(&mut self, lane: Lane, what: What, bytes: &[u8], delay: Millis) {
+    fn transmit_held(&mut self, lane: Lane, what: What, bytes: &[u8]) {
         let held = self.held.get_mut(&lane).expect("the lane is held");
         let Some((call, mut merged)) = held.merging.take() else {
             return held.events.push(what, bytes);
         };
         self.held.remove(&lane);
+        self.in_flight -= bytes.len();
         let joins = matches!(what, What::Bytes(..));
         merged.extend(bytes.iter().filter(|_| joins));
-        self.transmit(lane, What::Bytes(lane, call), &merged, delay);
+        self.transmit(lane, What::Bytes(lane, call), &merged);
         if !joins {
-            self.transmit(lane, what, bytes, delay);
+            self.transmit(lane, what, bytes);
         }
     }
 
@@ -146,9 +159,12 @@ impl<'a> Network<'a> {
     fn release(&mut self, lane: Lane) -> bool {
         let Some(held) = self.held.remove(&lane) else { return false };
         if let Some((call, bytes)) = &held.merging {
-            self.transmit(lane, What::Bytes(lane, *call), bytes, 0);
+            self.transmit(lane, What::Bytes(lane, *call), bytes);
         }
-        held.events.events().for_each(|(what, bytes)| self.transmit(lane, what, bytes, 0));
+        for (what, bytes) in held.events.events() {
+            self.in_flight -= bytes.len();
+            self.transmit(lane, what, bytes);
+        }
         true
     }
 

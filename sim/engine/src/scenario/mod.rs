@@ -98,8 +98,10 @@ impl Scenario {
         for (name, count) in [("n", Some(self.n)), ("nodes", self.nodes), ("ppn", self.ppn)] {
             count.map_or(Ok(()), |count| check_count(name, count.into()))?;
         }
-        let ppn = self.ppn.unwrap_or(self.n.div_ceil(self.nodes.unwrap_or(1)));
-        let hosts = Hosts::uniform(self.nodes.unwrap_or(self.n.div_ceil(ppn)), ppn);
+        let hosts = match self.ppn {
+            Some(ppn) => Hosts::uniform(self.nodes.unwrap_or(self.n.div_ceil(ppn)), ppn),
+            None => Hosts::spread(self.nodes.unwrap_or(1), self.n),
+        };
         self.check_faults(&hosts).map(|()| hosts)
     }
 

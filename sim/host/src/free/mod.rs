@@ -234,7 +234,7 @@ impl Processes {
         let (orders, ordered) = mpsc::unbounded_channel();
         tokio::spawn(socket::carry(stream, launch.process, ordered, self.news.clone()));
         self.ranks.resize_with(launch.jobs.process_count() as usize, || None);
-        self.ranks[launch.process.index()] = Some((Tap::default(), orders));
+        self.ranks[launch.process.index()] = Some((Tap::new(launch), orders));
         Ok(())
     }
 }

@@ -25,8 +25,8 @@ enum Order {
     Start(u32, Recipe),
     Kill(u32),
     SignalAll(i32),
-    /// Remove this shared-memory file in the end.
-    Own(OsString),
+    /// A shared-memory file of the run, and whether it has been seen mapped.
+    Own(OsString, bool),
 }
 
 /// A process id, a wait status or 0; or what went wrong.
@@ -109,8 +109,8 @@ impl Keeper {
         self.ask(&Order::SignalAll(signal), &[]).map(drop)
     }
 
-    pub fn own(&mut self, file: PathBuf) -> io::Result<()> {
-        self.ask(&Order::Own(file.into()), &[]).map(drop)
+    pub fn own(&mut self, (file, mapped): (PathBuf, bool)) -> io::Result<()> {
+        self.ask(&Order::Own(file.into(), mapped), &[]).map(drop)
     }
 
     /// Ends every process and waits until that is done.

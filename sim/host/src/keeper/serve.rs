@@ -117,8 +117,8 @@ impl Kept {
                 }
                 Ok(0)
             }
-            Order::Own(file) => {
-                self.segments.own(file.into());
+            Order::Own(file, mapped) => {
+                self.segments.own(file.into(), mapped);
                 Ok(0)
             }
         }

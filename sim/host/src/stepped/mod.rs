@@ -16,7 +16,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use pmisim_engine::{
-    Activity, Cluster, Ending, Input, LastWords, Launch, Outcome, Port, Ranks, Seeded, Setup,
+    Activity, Cluster, Ending, Input, LastWords, Launch, Outcome, Port, Ranks, Seeded, Setup, Tap,
     TraceEntry, Verdict,
 };
 use pmisim_proto::{ProcessId, Status};
@@ -118,7 +118,11 @@ impl Ranks for Processes<'_> {
             let ((reader, writer), stdout) = (io::pipe()?, io::stdout());
             let stderr = io::stderr();
             let stdout = if self.quiet_stdout { stderr.as_fd() } else { stdout.as_fd() };
-            Rank::new(self.launcher.launch(launch, stdout, writer.as_fd())?, reader)
+            Rank::new(
+                self.launcher.launch(launch, stdout, writer.as_fd())?,
+                reader,
+                Tap::new(launch),
+            )
         };
         let rank = start().map_err(|error| error.to_string())?;
         self.ranks.resize_with(launch.jobs.process_count() as usize, || None);

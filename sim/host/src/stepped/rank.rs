@@ -34,11 +34,11 @@ pub(super) struct Rank {
 }
 
 impl Rank {
-    pub fn new(started: Started, stderr: PipeReader) -> io::Result<Self> {
+    pub fn new(started: Started, stderr: PipeReader, tap: Tap) -> io::Result<Self> {
         Ok(Self {
             socket: Some(started.socket),
             stderr: Stderr::new(stderr)?,
-            tap: Tap::default(),
+            tap,
             watch: Watch::new(started.pid),
             variables: started.variables,
             is_alive: true,

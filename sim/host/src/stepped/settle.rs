@@ -4,6 +4,7 @@
 //! alone is admitted. If it does not, all ranks settle: they run until none gets any further. Then
 //! all that they have done is admitted in rank order.
 
+use std::collections::BTreeSet;
 use std::io::{self, PipeReader, Read};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -18,6 +19,7 @@ use super::watch::Doing;
 use crate::Error;
 use crate::keeper::{Notice, read_notice};
 use crate::launcher::Launcher;
+use crate::tree::children;
 
 /// The time between looks at a rank.
 const LOOK: Duration = Duration::from_millis(1);
@@ -248,10 +250,12 @@ impl<'a> Processes<'a> {
             let awaits_reply = |rank: &Rank| {
                 matches!(rank.tap.activity(), Some(Activity::Calling { threaded: false, .. }))
             };
-            let snapshots = self
-                .live()
-                .filter(|(_, rank)| !awaits_reply(rank))
-                .map(|(_, rank)| Snapshot::take(rank.watch.pid));
+            // The keeper's children are the ranks, and the orphans that they have left.
+            let mut pids = BTreeSet::from_iter(children(self.launcher.keeper.pid()));
+            self.live()
+                .filter(|(_, rank)| awaits_reply(rank))
+                .for_each(|(_, rank)| _ = pids.remove(&rank.watch.pid));
+            let snapshots = pids.into_iter().map(Snapshot::take);
             let cpu: Option<Vec<u64>> = snapshots
                 .map(|snapshot| snapshot.is_blocked().then(|| snapshot.cpu_nanos()))
                 .collect();

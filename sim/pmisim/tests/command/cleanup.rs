@@ -11,10 +11,10 @@ use crate::with_script;
 /// Leaves all that a rank can: a segment, a stopped child and a daemon. It prints their names. A
 /// file with content that is not mapped is the user's, and must stay.
 const UNTIDY: &str = r#"
-    exec 8>/dev/shm/pmisim-test-$$ 9>/dev/shm/pmisim-test-$$-result; echo 42 >&9
+    exec 8>/dev/shm/pmisim-test-$$ 9>/dev/shm/pmisim-test-$$-result
     sleep 1000 & stopped=$!; kill -STOP $stopped
     daemon=$(setsid sh -c 'sleep 1000 >/dev/null & echo $!')
-    init; pmi put key=k value=v
+    init; pmi put key=k value=v; echo 42 >&9
     echo /dev/shm/pmisim-test-$$-result /dev/shm/pmisim-test-$$ /proc/$$ /proc/$stopped /proc/$daemon
     pmi barrier_in
 "#;

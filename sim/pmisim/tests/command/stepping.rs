@@ -143,3 +143,25 @@ fn a_missing_program_gives_125() {
         assert!((finished.stdout + &finished.stderr).contains("absent`: No such file"), "{line}");
     }
 }
+
+#[test]
+fn a_rank_that_waits_for_an_orphan_does_not_hang() {
+    with_script("run --json", "late=$( (sleep 0.5; echo yes) & ); [ $late = yes ]")
+        .finish()
+        .is("pass", "");
+}
+
+#[test]
+fn a_failed_spawn_is_no_hang() {
+    let script = r"init; printf 'mcmd=spawn\nnprocs=2\nexecname=absent\nendcmd\n' >&$PMI_FD
+        read -r reply <&$PMI_FD; sleep 0.6; pmi finalize";
+
+    with_script("run --json", script).finish().is("pass", "1 rank finished");
+}
+
+#[test]
+fn a_rank_with_a_false_environment_is_wrong() {
+    let finished = with_script("run -n 2 --env PMI_RANK=0 --json", "init; pmi finalize").finish();
+
+    finished.is("wrong", "rank 1 takes itself for rank 0 of 2");
+}

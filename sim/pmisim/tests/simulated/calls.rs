@@ -83,7 +83,7 @@ fn a_long_binary_value_goes_in_mpichs_segments() {
 fn mappings_describe_block_uneven_and_cyclic_layouts() {
     for (layout, mapping) in [
         ("n = 8\nnodes = 2", "(vector,(0,2,4))"),
-        ("n = 5\nnodes = 3", "(vector,(0,2,2),(2,1,1))"),
+        ("n = 5\nnodes = 4", "(vector,(0,1,2),(1,3,1))"),
         ("n = 4\nnodes = 2\nppn = 1", "(vector,(0,2,1),(0,2,1))"),
         ("n = 400\nnodes = 2\nppn = 1", "(vector,(0,2,1))"),
     ] {
@@ -268,4 +268,17 @@ fn a_spawn_past_the_limit_is_unknown() {
     let text = "steps = ['init', 'spawn program=a n=4194304', 'finalize']\nprograms.a = []";
 
     ends(scenario(text), Verdict::Unknown, "was asked for over 4194304 processes");
+}
+
+#[test]
+fn a_script_that_writes_or_notes_without_end_is_stopped() {
+    for step in ["raw {x*2000000}", "args"] {
+        let text = format!(
+            "steps = ['init', 'spawn program=a arg={{x*200000}}', 'finalize']\nprograms.a = ['repeat 9999999 {step}']"
+        );
+
+        let outcome = scenario(&text).run().unwrap();
+
+        assert!(outcome.verdict == Verdict::Unknown && outcome.summary.contains("iB"), "{outcome}");
+    }
 }

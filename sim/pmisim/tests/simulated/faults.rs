@@ -193,3 +193,39 @@ fn a_fatal_fault_that_never_fires_is_no_pass() {
     ends(exchange(&["drop rank=0 before=spawn"]), Verdict::Unknown, "never fired");
     ends(exchange(&["delay rank=0 before=spawn"]), Verdict::Pass, "");
 }
+
+#[test]
+fn a_harmless_fault_is_not_blamed_for_a_hang() {
+    ends(
+        exchange(&["duplicate node=1 before=init", "drop node=1 after=barrier"]),
+        Verdict::Hang,
+        "to node 1 was dropped",
+    );
+    ends(
+        exchange(&["drop rank=1 before=put", "duplicate rank=1 before=put"]),
+        Verdict::Hang,
+        "of rank 1 was dropped",
+    );
+}
+
+#[test]
+fn corrupted_ports_are_wrong() {
+    let text = r#"steps = ["init", "publish service=s port=44444444", "lookup service=s",
+                           "spawn program=child preput.port=44444444", "finalize"]
+        programs.child = ["init", "get key=port", "finalize"]"#;
+
+    for fault in ["corrupt after=lookup at=32", "corrupt job=1 after=get at=30"] {
+        ends(with_faults(scenario(text), &[fault]), Verdict::Wrong, "read `");
+    }
+}
+
+#[test]
+fn a_held_message_keeps_its_delay() {
+    let mut end = 0;
+
+    exchange(&["hold rank=0 before=put", "delay rank=0 before=put by=1h"])
+        .trace(|entry| end = entry.time)
+        .unwrap();
+
+    assert!(end > 3_600_000, "it ended at {end} ms");
+}

@@ -23,6 +23,14 @@ impl Hosts {
         Self { names: Vec::new(), count: nodes, turns, turn: 0, dealt: 0 }
     }
 
+    /// `nodes` nodes that share `ranks` slots as evenly as they can, with at least one each.
+    pub fn spread(nodes: u32, ranks: u32) -> Self {
+        let mut hosts = Self::uniform(nodes, (ranks / nodes).max(1));
+        let extra = if ranks > nodes { ranks % nodes } else { 0 };
+        hosts.turns[..extra as usize].iter_mut().for_each(|turn| turn.1 += 1);
+        hosts
+    }
+
     /// Named nodes with their slots, at least one of each. A repeated name is the same node.
     pub fn named(hosts: &[(String, u32)]) -> Self {
         assert!(!hosts.is_empty() && hosts.iter().all(|host| host.1 > 0), "a node needs a slot");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Shared;
-use super::proxy::Proxy;
+use super::proxy::{LocalJob, Proxy};
 use super::root::Root;
 use crate::wire::Quoted;
 use crate::{Call, Group, JobId, NodeId, ProcessId};
@@ -54,18 +54,23 @@ pub(super) fn collect(root: &Root, proxies: &[Proxy], shared: &Shared) -> Vec<Wa
                 on: Awaited::Links(vec![proxy.node]),
             });
         }
-        for job in &proxy.jobs {
-            for (key, askers) in &job.attr_waiters {
-                let (call, locals) = (Call::GetNodeAttr, shared.jobs[job.id].on_node(proxy.node));
-                let waiting = sorted(askers.iter().map(|asker| asker.process));
-                let on = Awaited::Any(without(locals.iter().copied(), &waiting));
-                waits.push(Wait { call, place: format!("{call} {}", Quoted(key)), waiting, on });
-            }
-        }
+        waits.extend(proxy.jobs.iter().filter_map(|job| on_attributes(job, proxy.node, shared)));
     }
     in_barriers(root, proxies, shared, &mut waits);
     waits.iter_mut().for_each(|wait| wait.waiting.sort_unstable());
     waits
+}
+
+/// One wait for all of a node's keys: any rank there that is free could put any of them.
+fn on_attributes(job: &LocalJob, node: NodeId, shared: &Shared) -> Option<Wait> {
+    let (call, (key, _)) = (Call::GetNodeAttr, job.attr_waiters.first_key_value()?);
+    let place = match job.attr_waiters.len() {
+        1 => format!("{call} {}", Quoted(key)),
+        keys => format!("{call} of {keys} keys such as {}", Quoted(key)),
+    };
+    let waiting = sorted(job.attr_waiters.values().flatten().map(|asker| asker.process));
+    let on = Awaited::Any(without(shared.jobs[job.id].on_node(node).iter().copied(), &waiting));
+    Some(Wait { call, place, waiting, on })
 }
 
 fn at_root(root: &Root, shared: &Shared, waits: &mut Vec<Wait>) {

@@ -105,7 +105,7 @@ impl Backlog {
 }
 
 /// The first message in `bytes` and its length on the wire, if all of it is there.
-#[inline]
+#[inline(always)]
 fn cut<'a>(
     bytes: &'a [u8],
     scan: &mut Scan,

@@ -25,7 +25,7 @@ pub(crate) struct Field<'a> {
 
 impl<'a> Fields<'a> {
     /// The command of a one-line or PMI-2 message, and its other fields.
-    #[inline]
+    #[inline(always)]
     pub fn open(frame: Frame<'a>) -> Result<(&'a [u8], Self), WireError> {
         if !frame.body.starts_with(b"cmd=") {
             return Err(WireError::new("no `cmd=` at the start", frame.body));
@@ -52,25 +52,25 @@ impl<'a> Fields<'a> {
     }
 
     /// The value of a field that must be there.
-    #[inline]
+    #[inline(always)]
     pub fn text(&self, field: Field<'a>) -> Result<Text<'a>, WireError> {
         self.optional(field).ok_or_else(|| self.error("no field", field))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn optional(&self, field: Field<'a>) -> Option<Text<'a>> {
         let raw = field.raw?;
         let escaped = self.frame.wire == Wire::Two && find(b';', raw).is_some();
         Some(if escaped { unescape(raw).into() } else { raw.into() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number<T: TryFrom<i64>>(&self, field: Field<'a>) -> Result<T, WireError> {
         let raw = field.raw.ok_or_else(|| self.error("no field", field))?;
         integer(raw).ok_or_else(|| self.error("no valid number for", field))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number_or<T: TryFrom<i64>>(&self, field: Field<'a>, absent: T) -> Result<T, WireError> {
         if field.raw.is_some() { self.number(field) } else { Ok(absent) }
     }

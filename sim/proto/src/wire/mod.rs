@@ -75,7 +75,7 @@ impl fmt::Display for Quoted<'_> {
 }
 
 /// The position of `byte`, eight bytes at a time. The standard library does not export its `memchr`.
-#[inline]
+#[inline(always)]
 pub(crate) fn find(byte: u8, bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;
     let (words, tail) = bytes.as_chunks::<8>();

@@ -10,7 +10,7 @@ pub(crate) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(out: &'a mut Vec<u8>, wire: Wire, command: &[u8]) -> Self {
         let start = out.len();
         match wire {
@@ -59,7 +59,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Pads PMI-2's length on the right, as Slurm does; MPICH pads on the left, and both read either.
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self) {
         if self.wire == Wire::One {
             return self.out.push(b'\n');

@@ -115,7 +115,9 @@ impl Ranks for Interpreter<'_> {
 impl Reader for Run<'_, '_, '_, '_> {
     #[inline]
     fn run(&mut self) -> bool {
-        while let Some(thread) = self.state.find(|thread| matches!(thread.state, State::Ready)) {
+        while let Some(thread) = self.state.find(|thread| matches!(thread.state, State::Ready))
+            && !self.turn.port.is_halted()
+        {
             self.start_step(thread);
         }
         self.state
