@@ -50,21 +50,15 @@ impl Tap {
     }
 
     /// Takes bytes that the process wrote. Each request goes on once it is whole, so that how the
-    /// process cuts its writes cannot change the run. Returns the last one's call.
-    pub fn handle_written(
-        &mut self,
-        process: ProcessId,
-        bytes: &[u8],
-        port: &mut Port<'_, '_>,
-    ) -> Option<Call> {
+    /// process cuts its writes cannot change the run.
+    pub fn handle_written(&mut self, process: ProcessId, bytes: &[u8], port: &mut Port<'_, '_>) {
         self.unsent.extend_from_slice(bytes);
-        let (mut decoder, mut sent, mut last) = (std::mem::take(&mut self.requests), 0, None);
+        let (mut decoder, mut sent) = (std::mem::take(&mut self.requests), 0);
         if !self.garbled {
             let fed = decoder.feed(bytes, |frame| {
                 let call = self.note(process, frame, port);
                 let end = sent + frame.length();
                 port.send(process, call, &self.unsent[std::mem::replace(&mut sent, end)..end]);
-                last = Some(call);
                 ControlFlow::Continue(())
             });
             self.garbled = fed.is_err();
@@ -74,9 +68,7 @@ impl Tap {
         // The server must see what is wrong with them, and say so.
         if self.garbled {
             self.flush(process, port);
-            last = Some(Call::Other);
         }
-        last
     }
 
     /// Sends on the start of a request whose rest is not coming.

@@ -13,7 +13,7 @@ use std::process::Command;
 
 use pmisim_engine::{Launch, Scenario, printable};
 use pmisim_proto::server::Hosts;
-use pmisim_proto::{App, Call, ProcessId};
+use pmisim_proto::{App, ProcessId};
 use rustix::fs::{Access, access};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -176,11 +176,9 @@ impl Launcher {
     }
 
     /// Notes a process's shared memory before it gets a reply that could make it crash, after which
-    /// nothing would tell what it had mapped. MPI makes a segment before it puts or meets.
-    pub fn note_request(&mut self, process: ProcessId, call: Call) {
-        if let (Some(&pid), Call::Put | Call::PutNodeAttr | Call::Barrier | Call::Abort) =
-            (self.running.get(&process), call)
-        {
+    /// nothing would tell what it had mapped.
+    pub fn note_request(&mut self, process: ProcessId) {
+        if let Some(&pid) = self.running.get(&process) {
             // A keeper that has died shows as the end of its notices.
             self.segments.claim(pid).into_iter().for_each(|file| _ = self.keeper.own(file));
         }

@@ -187,9 +187,8 @@ impl Processes {
         let Some((tap, _)) = &mut self.ranks[process.index()] else { return };
         match news {
             News::Wrote(bytes) => {
-                tap.handle_written(process, &bytes, port)
-                    .into_iter()
-                    .for_each(|call| self.launcher.note_request(process, call));
+                self.launcher.note_request(process);
+                tap.handle_written(process, &bytes, port);
             }
             News::Closed => {
                 tap.flush(process, port);

@@ -55,8 +55,8 @@ impl Rank {
         self.written.len() <= 2 * MAX_MESSAGE
     }
 
-    /// Moves what can be moved without blocking, and returns the call of a request that came.
-    pub fn exchange(&mut self) -> Option<Call> {
+    /// Moves what can be moved without blocking, and says whether bytes came.
+    pub fn exchange(&mut self) -> bool {
         let (mut buffer, before) = ([0; 16 * 1024], self.written.len());
         self.write_backlog();
         while self.has_room() {
@@ -67,7 +67,7 @@ impl Rank {
                 None => break,
             }
         }
-        self.request().filter(|_| self.written.len() > before)
+        self.written.len() > before
     }
 
     fn write_backlog(&mut self) {

@@ -120,10 +120,10 @@ impl<'a> Processes<'a> {
 
     fn take_in(&mut self, process: ProcessId) {
         self.rank(process).stderr.forward();
-        if let Some(call) = self.rank(process).exchange() {
+        if self.rank(process).exchange() {
             self.arrivals += 1;
             self.rank(process).written_at = self.arrivals;
-            self.launcher.note_request(process, call);
+            self.launcher.note_request(process);
         }
     }
 

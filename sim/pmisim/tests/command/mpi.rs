@@ -140,6 +140,22 @@ fn each_failure_names_its_rank_and_leaves_no_segment() {
 
 #[test]
 #[ignore = "needs MPICH: run .ci/install-real"]
+fn children_that_all_fail_by_themselves_leave_no_segment() {
+    let app = App::mpich(("5.0.2", 1));
+    for command in ["run", "mpiexec"] {
+        let before = segments();
+
+        let finished = app.pmisim(&format!(
+            "{command} --fault 'fail job=1 after=get key=PARENT_ROOT_PORT_NAME' -- ./app spawn"
+        ));
+
+        assert!(finished.stderr.contains("PMI_KVS_Get returned"), "{finished:#?}");
+        assert_eq!(segments().difference(&before).next(), None, "{command}");
+    }
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/install-real"]
 fn busy_ranks_raise_no_alarm() {
     let app = App::mpich(("5.0.2", 1));
     for mode in ["sleep", "compute", "pingpong"] {
