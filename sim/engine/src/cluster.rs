@@ -1,6 +1,7 @@
 //! The loop that delivers one event at a time to the server or to a rank.
 
 use std::collections::BTreeSet;
+use std::hint::black_box;
 
 use pmisim_proto::server::{Alarm, Hosts, Jobs, Lane, Output, Party, Server};
 use pmisim_proto::{App, JobId, NodeId, ProcessId, Status, hash};
@@ -159,6 +160,7 @@ impl<'a> Cluster<'a> {
             && let Some(page) = self.network.agenda.pop(limit)
         {
             self.network.ledger.time = self.network.agenda.now();
+            page.events().for_each(|(what, _)| self.prefetch(what, ranks));
             for (what, bytes) in page.events() {
                 self.network.in_flight -= bytes.len();
                 if !self.is_over() && !self.is_for_the_dead(what) {
@@ -166,6 +168,27 @@ impl<'a> Cluster<'a> {
                 }
             }
             self.network.agenda.recycle(page);
+        }
+    }
+
+    /// A large job's state does not fit the cache. Touched for a whole page of events at once, its
+    /// misses overlap; met one event at a time, they add up.
+    #[inline]
+    fn prefetch(&self, what: What, ranks: &impl Ranks) {
+        match what {
+            What::Bytes(Lane::Request(process), _) | What::Exit(process) => {
+                self.server.prefetch(process);
+                self.network.prefetch(process);
+            }
+            What::Bytes(Lane::Reply(process), _) | What::Start(process) => {
+                ranks.prefetch(process);
+                self.network.prefetch(process);
+                black_box((
+                    self.network.ledger.records[process.index()].step,
+                    self.jobs().seat(process),
+                ));
+            }
+            _ => {}
         }
     }
 

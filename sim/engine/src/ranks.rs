@@ -24,6 +24,9 @@ pub trait Ranks {
         Vec::new()
     }
 
+    /// A hint that the process is about to be handled, for bringing its state into the cache.
+    fn prefetch(&self, _process: ProcessId) {}
+
     /// What a failed process had to say.
     fn last_words(&self, _process: ProcessId) -> LastWords {
         LastWords::default()

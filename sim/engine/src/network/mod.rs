@@ -70,6 +70,11 @@ impl<'a> Network<'a> {
         self.ledger.records.resize(processes, Default::default());
     }
 
+    #[inline]
+    pub fn prefetch(&self, process: ProcessId) {
+        std::hint::black_box(self.process_lanes[process.index()][0]);
+    }
+
     /// Schedules an event that travels on no lane.
     pub fn schedule(&mut self, after: Millis, what: What, bytes: &[u8]) {
         self.in_flight += bytes.len();

@@ -68,6 +68,15 @@ impl Server {
         &self.shared.jobs
     }
 
+    /// A hint that bytes from the process are about to be handled, for bringing its state into the cache.
+    #[inline]
+    pub fn prefetch(&self, process: ProcessId) {
+        std::hint::black_box((
+            self.shared.jobs.seat(process),
+            self.shared.connections[process.index()].unread().len(),
+        ));
+    }
+
     /// Takes bytes that have arrived over `lane`, which must not be a [`Lane::Reply`].
     #[inline]
     pub fn handle_bytes(&mut self, lane: Lane, bytes: &[u8]) {

@@ -107,6 +107,15 @@ impl Ranks for Interpreter<'_> {
         }
     }
 
+    #[inline]
+    fn prefetch(&self, process: ProcessId) {
+        if let Some((_, process)) = &self.processes[process.index()] {
+            let (client, thread) = (&process.caller.client, &process.main);
+            let name = client.kvsname().first().copied();
+            std::hint::black_box((name, client.identity(), thread.step, thread.awaits()));
+        }
+    }
+
     fn waits(&self, jobs: &Jobs) -> Vec<Wait> {
         self.shared.meetings.waits(jobs, |process| self.processes[process.index()].is_some())
     }
