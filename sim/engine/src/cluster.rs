@@ -12,7 +12,8 @@ use crate::network::{Network, What};
 use crate::oracle::Oracle;
 use crate::ranges::name;
 use crate::{
-    Chooser, Input, Launch, Millis, Outcome, Port, Ranks, Scenario, TraceEntry, Verdict, explain,
+    Chooser, Event, Input, Launch, Millis, Outcome, Port, Ranks, Scenario, TraceEntry, Verdict,
+    explain,
 };
 
 /// Virtual time after which a run is given up. Only ranks that never stop get this far.
@@ -282,10 +283,17 @@ impl<'a> Cluster<'a> {
             self.env.truncate(given);
             if let Err(why) = launched {
                 let text = format!("could not be started: {why}");
-                network.ledger.trace(|| format!("{} {text}", name(Party::Process(process), jobs)));
+                let sentence = format!("{} {text}", name(Party::Process(process), jobs));
+                network.ledger.trace(|| sentence.clone());
                 // A failed spawn is an error reply, and up to its caller.
                 if job == JobId(0) {
                     network.ledger.fail(Verdict::Unknown, Party::Process(process), text);
+                } else {
+                    network.ledger.not_started.get_or_insert(Event {
+                        step: network.ledger.step,
+                        text: sentence,
+                        fault: None,
+                    });
                 }
                 break;
             }

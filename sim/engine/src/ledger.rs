@@ -3,9 +3,9 @@
 use std::fmt;
 
 use pmisim_proto::server::Party;
-use pmisim_proto::{Call, Status};
+use pmisim_proto::{Call, ProcessId, Status};
 
-use crate::{Millis, Note, Verdict};
+use crate::{Event, Millis, Note, Verdict};
 
 const MAX_NOTE_BYTES: usize = 256 << 20;
 
@@ -38,6 +38,11 @@ pub(crate) struct Ledger<'a> {
     pub launches: Vec<u64>,
     /// The first failure. Later ones are echoes.
     pub failure: Option<Failure>,
+    /// The first process to exit with 0 between init and finalize. Whether that is a failure is up
+    /// to the server and to its peers.
+    pub deserter: Option<ProcessId>,
+    /// The first spawned process that could not be started.
+    pub not_started: Option<Event>,
     /// The limit that has stopped the run.
     pub halt: Option<&'static str>,
     pub notes: Vec<Note>,
@@ -50,6 +55,8 @@ pub(crate) struct Record {
     pub life: Life,
     /// A fault has ended it in place of a request. What it did after that does not count.
     pub is_dying: bool,
+    /// It has called init, and not finalize since.
+    pub is_open: bool,
     pub last_call: Option<Call>,
     /// When it made its last call, or else ended.
     pub step: u64,
@@ -89,6 +96,15 @@ impl Ledger<'_> {
     }
 
     pub fn fail(&mut self, verdict: Verdict, party: Party, text: String) {
-        self.failure.get_or_insert(Failure { verdict, party, text });
+        let deserter = self.deserter.map(Party::Process).filter(|&deserter| deserter != party);
+        self.failure.get_or_insert(match (deserter, verdict) {
+            // Its peers may notice before the server does.
+            (Some(party), Verdict::Abort | Verdict::Error) => Failure {
+                verdict: Verdict::Error,
+                party,
+                text: format!("{} before finalize", Status::SUCCESS),
+            },
+            _ => Failure { verdict, party, text },
+        });
     }
 }

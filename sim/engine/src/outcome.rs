@@ -68,7 +68,7 @@ pub struct Outcome {
     pub waits: Vec<String>,
     /// The few events that matter, in order.
     pub events: Vec<Event>,
-    /// The failing process's last lines on standard error.
+    /// A few of the failing process's last lines on standard error.
     pub output: Vec<String>,
     /// Remarks, such as why a hang is certain.
     pub remarks: Vec<String>,

@@ -61,14 +61,15 @@ impl<'p> Port<'p, '_> {
             return;
         }
         (record.last_call, record.step) = (Some(call), ledger.step);
+        record.is_open = (record.is_open || call == Call::Init) && call != Call::Finalize;
         // Noted here, not at the root, because the process may exit before the request arrives.
         if call == Call::Abort
             && let Some(Ok((_, Request::Abort { code, message }))) =
                 Frame::first(bytes).map(Request::decode)
         {
             let message =
-                if message.is_empty() { String::new() } else { format!(": {}", Quoted(&message)) };
-            self.fail(process, Verdict::Abort, format!("called abort with code {code}{message}"));
+                if message.is_empty() { String::new() } else { format!(", {}", Quoted(&message)) };
+            self.fail(process, Verdict::Abort, format!("called abort: code {code}{message}"));
         }
     }
 
@@ -94,6 +95,9 @@ impl<'p> Port<'p, '_> {
                 Some(call) => format!(", having last called {call}"),
             };
             self.network.ledger.fail(verdict, Party::Process(process), format!("{status}{when}"));
+        }
+        if self.is_alive(process) && self.network.ledger.records[process.index()].is_open {
+            self.network.ledger.deserter.get_or_insert(process);
         }
         self.bury(process, status);
     }

@@ -40,6 +40,11 @@ impl Ranges {
         (range.start() == range.end()).then(|| *range.start())
     }
 
+    /// Whether it names only ranks that a job of `size` lacks. An open range may well be empty.
+    pub fn misses(&self, size: u32) -> bool {
+        self.0.iter().all(|range| *range.start() >= size && *range.end() != u32::MAX)
+    }
+
     /// The highest rank that is named outright.
     pub fn highest(&self) -> u32 {
         let named = |range: &RangeInclusive<u32>| {

@@ -113,6 +113,6 @@ pub enum Activity {
 pub struct LastWords {
     /// The line that reports a failed assertion.
     pub assertion: Option<String>,
-    /// The last few lines.
+    /// The few lines that say most.
     pub tail: Vec<String>,
 }

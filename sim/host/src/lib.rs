@@ -25,9 +25,6 @@ pub enum Error {
     /// The kernel withholds files that tell what a process is doing.
     #[error("pmisim cannot tell when a process has settled, as the kernel withholds {0}")]
     Kernel(String),
-    /// This signal asked pmisim to stop.
-    #[error("interrupted by signal {0}")]
-    Interrupted(i32),
     /// A system call failed.
     #[error("cannot run processes: {0}")]
     Io(#[from] std::io::Error),

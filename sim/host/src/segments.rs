@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use procfs::process::{FDTarget, MMapPath, Process};
+use rustix::fs::inotify;
 use rustix::process::geteuid;
 
 use crate::tree::family;
@@ -27,6 +29,12 @@ impl Segments {
         Self { before: listing().collect(), owned: BTreeMap::new() }
     }
 
+    /// A descriptor that is readable when a file has appeared, unless the kernel has none to spare.
+    pub fn alarm() -> Option<OwnedFd> {
+        let alarm = inotify::init(inotify::CreateFlags::CLOEXEC).ok()?;
+        inotify::add_watch(&alarm, DIRECTORY, inotify::WatchFlags::CREATE).ok().map(|_| alarm)
+    }
+
     /// Looks at a process and its descendants, and returns the new files that they have mapped or open.
     pub fn claim(&mut self, pid: i32) -> Vec<(PathBuf, bool)> {
         let is_new =
@@ -40,7 +48,8 @@ impl Segments {
         }
         let used =
             family(pid).into_iter().flat_map(Process::new).flat_map(|process| files_of(&process));
-        let claimed: Vec<_> = used.filter(|(file, _)| new.remove(file)).collect();
+        let count = new.len();
+        let claimed: Vec<_> = used.filter(|(file, _)| new.remove(file)).take(count).collect();
         self.owned.extend(claimed.iter().cloned());
         claimed
     }

@@ -31,6 +31,8 @@ enum Weight {
     Loss,
     Failure,
     Departure,
+    /// A fault has hit a rank, which may have taken it badly.
+    Harm,
     Suspect,
 }
 
@@ -46,6 +48,7 @@ pub(super) fn explain(graph: &Graph<'_, '_>, failure: Option<&Failure>, outcome:
             Vec::new()
         },
     }));
+    causes.extend(harmed(graph));
     causes.sort_by_key(|cause| cause.weight);
     let lightest = causes.first().map(|best| best.weight.max(Weight::Failure));
     causes.retain(|cause| Some(cause.weight) <= lightest);
@@ -293,6 +296,20 @@ impl End {
     }
 }
 
+fn harmed(graph: &Graph<'_, '_>) -> Option<Cause> {
+    let hits =
+        graph.cluster.network.injector.damage.iter().filter_map(|(&lane, &hit)| match lane {
+            Lane::Request(process) | Lane::Reply(process) => Some((hit, lane, process)),
+            Lane::Up(_) | Lane::Down(_) => None,
+        });
+    let (hit, lane, process) = hits.max()?;
+    Some(Cause {
+        weight: Weight::Harm,
+        text: describe_hit(graph, (hit, lane)),
+        culprits: vec![process],
+    })
+}
+
 /// The worst hit on either direction of the link of `lane`.
 fn worst_hit(graph: &Graph<'_, '_>, lane: Lane) -> Option<(Damage, Lane)> {
     let damage = &graph.cluster.network.injector.damage;
@@ -310,6 +327,7 @@ fn describe_hit(
         Kind::Corrupt(_) => "was corrupted",
         Kind::Duplicate => "came twice",
         Kind::Partition => "was lost, like all else on that link since",
+        Kind::Fail => "was made to fail",
         _ => "was lost",
     };
     format!("{} {fate}", message_name(lane, call, graph.cluster.jobs()))

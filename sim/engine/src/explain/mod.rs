@@ -50,6 +50,7 @@ pub(crate) fn conclude(cluster: &Cluster<'_>, ranks: &impl Ranks, ending: Ending
     }
     if outcome.verdict != Verdict::Pass {
         list_faults(cluster, &mut outcome.events);
+        outcome.events.extend(ledger.not_started.clone());
         outcome.events.sort_by_key(|event| event.step);
     }
     outcome

@@ -147,6 +147,11 @@ impl Source<'_> {
     }
 
     fn script(self, file: &File) -> Result<Script, InputError> {
+        if let Some(first) = file.programs.get("steps").and_then(|steps| steps.first()) {
+            let error = InputError::new("`steps` stands under `[programs]`")
+                .help("move it above the first table");
+            return Err(error.within(self.0, first.span()));
+        }
         let version = self
             .maybe(&file.pmi, |value| Scope::read_version(&scalar(value)?))?
             .unwrap_or(Version::V1_1);

@@ -134,7 +134,9 @@ impl Scenario {
     ) -> Result<Cluster<'a>, InputError> {
         let (apps, chooser) =
             (vec![App { size: self.n, ..App::default() }], Box::new(Seeded::new(self.seed)));
-        Ok(Cluster::new(self, Setup { apps, hosts: self.hosts()?, prefix: "kvs", chooser, tracer }))
+        let hosts = self.hosts()?;
+        self.script.validate(self.n)?;
+        Ok(Cluster::new(self, Setup { apps, hosts, prefix: "kvs", chooser, tracer }))
     }
 }
 

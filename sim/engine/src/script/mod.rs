@@ -11,7 +11,7 @@ pub(crate) use interpreter::Interpreter;
 use pmisim_proto::Version;
 pub(crate) use step::{Scope, Step};
 
-use crate::Millis;
+use crate::{InputError, Millis};
 
 /// What the scripted ranks of a scenario do.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +28,20 @@ pub(crate) struct Script {
 pub(crate) struct Program {
     pub name: String,
     pub steps: Vec<Step>,
+}
+
+impl Script {
+    /// Refuses a step of the first job that none of its ranks would take.
+    pub fn validate(&self, size: u32) -> Result<(), InputError> {
+        let idle = self.programs[0]
+            .steps
+            .iter()
+            .find(|step| step.ranks.as_ref().is_some_and(|ranks| ranks.misses(size)));
+        idle.map_or(Ok(()), |step| {
+            let error = InputError::new(format_args!("no rank takes the step `{}`", step.text));
+            Err(error.help(format_args!("the last rank is {}", size - 1)))
+        })
+    }
 }
 
 impl Default for Script {

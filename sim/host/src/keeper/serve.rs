@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, dup2, fcntl_dupfd_cloexec, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
@@ -22,6 +22,10 @@ pub(super) const NAME: &CStr = c"pmi-keeper";
 /// The lowest number for a rank's socket, which takes the place of the keeper's own in the child.
 /// Wrapper scripts like to use 3 and 4 themselves, and dash cannot name a number above 9.
 const PMI_FD: RawFd = 6;
+
+/// Ranks can make a segment and all fail with no PMI call in between, so the keeper looks for the
+/// owner of each new one. It looks again after these milliseconds, as mapping a file raises no event.
+const LOOKS: [i64; 6] = [1, 1, 2, 4, 16, 64];
 
 /// The keeper's whole life. Call it first thing in the process that [`Job::keeper`](crate::Job::keeper)
 /// starts, and exit when it returns.
@@ -69,10 +73,24 @@ impl Kept {
                 io::Result::Ok(reader)
             });
         let (exits, stops) = (exits?, stops?);
+        let (alarm, mut looks) = (Segments::alarm(), LOOKS[..0].iter());
         loop {
-            let mut fds = [socket, &exits, &stops].map(|stream| PollFd::new(stream, PollFlags::IN));
-            retry_on_intr(|| poll(&mut fds, None))?;
-            let [ordered, exited, stopped] = fds.map(|fd| !fd.revents().is_empty());
+            let mut fds = Vec::from(
+                [socket, &exits, &stops].map(|stream| PollFd::new(stream, PollFlags::IN)),
+            );
+            fds.extend(alarm.iter().map(|alarm| PollFd::new(alarm, PollFlags::IN)));
+            let wait =
+                looks.next().map(|&millis| Timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 });
+            retry_on_intr(|| poll(&mut fds, wait.as_ref()))?;
+            let [ordered, exited, stopped, created] =
+                std::array::from_fn(|i| fds.get(i).is_some_and(|fd| !fd.revents().is_empty()));
+            if let Some(alarm) = alarm.as_ref().filter(|_| created) {
+                rustix::io::read(alarm, &mut [0; 4096])?;
+                looks = LOOKS.iter();
+            }
+            if created || wait.is_some() {
+                self.segments.claim(process::getpid().as_raw_pid());
+            }
             if exited {
                 rustix::io::read(&exits, &mut [0; 256])?;
                 self.reap()?;

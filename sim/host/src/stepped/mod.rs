@@ -26,13 +26,16 @@ use settle::Processes;
 use crate::launcher::{Launcher, Program, unique_prefix};
 use crate::{Error, Job};
 
+const STILL_RUNNING: &str =
+    "a healthy job that is busy in MPI looks the same, and needs a longer timeout";
+
 /// How to step a job.
 pub struct Stepping<'a> {
     /// How long ranks may run with no PMI event before the verdict is `unknown`.
     pub timeout: Duration,
     /// Sends the ranks' standard output to standard error.
     pub quiet_stdout: bool,
-    /// Ends the run when a signal handler stores its signal here.
+    /// Ends the run, as `unknown`, when a signal handler stores its signal here.
     pub interrupt: &'a AtomicUsize,
     /// Gets each line of the trace.
     pub tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
@@ -53,9 +56,15 @@ pub fn run<'a>(job: Job<'a>, stepping: Stepping<'a>) -> Result<Outcome, Error> {
     );
 
     let ending = drive(&mut cluster, &mut processes, stepping.timeout)?;
+    let orphans =
+        if cluster.launcher_status() == Some(0) { processes.orphans() } else { Vec::new() };
     processes.sweep();
     let mut outcome = cluster.conclude(&processes, ending);
-    check_silence(&processes.ranks, &mut outcome);
+    match outcome.verdict {
+        Verdict::Pass => check_pass(&processes.ranks, &orphans, &mut outcome),
+        Verdict::Unknown if !cluster.is_over() => outcome.remarks.push(STILL_RUNNING.to_owned()),
+        _ => {}
+    }
     Ok(outcome)
 }
 
@@ -67,7 +76,9 @@ fn drive(
     const PROVED: Ending = Ending::Final("PMI's own state proves it");
     loop {
         cluster.advance(None, processes);
-        processes.check()?;
+        if processes.is_interrupted()? {
+            return Ok(Ending::Limit("the run was interrupted".to_owned()));
+        }
         if cluster.is_over() {
             return Ok(PROVED);
         }
@@ -78,7 +89,9 @@ fn drive(
         // Ranks that compute, sleep or spin in MPI may yet come back.
         let quiet_since = Instant::now();
         while !processes.has_news() {
-            processes.check()?;
+            if processes.is_interrupted()? {
+                return Ok(Ending::Limit("the run was interrupted".to_owned()));
+            }
             if cluster.is_decided(processes) {
                 return Ok(PROVED);
             } else if processes.are_blocked() {
@@ -96,20 +109,34 @@ fn drive(
     }
 }
 
-/// An MPI library that finds no server it knows runs alone, and every rank then "passes".
-fn check_silence(ranks: &[Option<Rank>], outcome: &mut Outcome) {
+/// A job can pass just because MPI never reached the server. `orphans` says of each process that
+/// the ranks left running whether it has loaded MPI.
+fn check_pass(ranks: &[Option<Rank>], orphans: &[bool], outcome: &mut Outcome) {
     let mut ranks = ranks.iter().flatten();
-    if outcome.verdict != Verdict::Pass || ranks.clone().any(|rank| rank.watch.has_spoken) {
-        return;
-    }
-    let count = ranks.clone().count();
-    if count > 1 && ranks.any(|rank| rank.watch.has_mpi) {
-        outcome.verdict = Verdict::Wrong;
-        outcome.cause = "an MPI library was loaded, but no rank called PMI-1 or PMI-2".to_owned();
-        outcome.summary = format!("the job ran as {count} singletons: {}", outcome.cause);
+    let (count, silent) = (ranks.clone().count(), ranks.clone().all(|rank| !rank.watch.has_spoken));
+    let (verdict, symptom, cause) = if silent && orphans.contains(&true) {
+        (
+            Verdict::Unknown,
+            "the run shows nothing".to_owned(),
+            "the ranks exited while MPI programs that they had started still ran",
+        )
+    } else if silent && count > 1 && ranks.any(|rank| rank.watch.has_mpi) {
+        // An MPI library that finds no server that it knows runs alone.
+        (
+            Verdict::Wrong,
+            format!("the job ran as {count} singletons"),
+            "an MPI library was loaded, but no rank called PMI-1 or PMI-2",
+        )
     } else {
-        outcome.remarks.push("no rank called PMI".to_owned());
-    }
+        outcome.remarks.extend(silent.then(|| "no rank called PMI".to_owned()));
+        outcome.remarks.extend(
+            (!orphans.is_empty())
+                .then(|| "the ranks left processes running, which were killed".to_owned()),
+        );
+        return;
+    };
+    (outcome.verdict, outcome.summary, outcome.cause) =
+        (verdict, format!("{symptom}: {cause}"), cause.to_owned());
 }
 
 impl Ranks for Processes<'_> {

@@ -14,12 +14,11 @@ use pmisim_proto::{Call, ProcessId, Status};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::rank::Rank;
-use super::snapshot::Snapshot;
+use super::snapshot::{Snapshot, has_mpi};
 use super::watch::Doing;
-use crate::Error;
 use crate::keeper::{Notice, read_notice};
 use crate::launcher::Launcher;
-use crate::tree::children;
+use crate::tree::{children, family};
 
 /// The time between looks at a rank.
 const LOOK: Duration = Duration::from_millis(1);
@@ -69,12 +68,9 @@ impl<'a> Processes<'a> {
         })
     }
 
-    /// Fails if the run cannot go on. From then on nothing here waits.
-    pub fn check(&mut self) -> Result<(), Error> {
-        match self.interrupt.load(Ordering::Relaxed) {
-            0 => self.broken.take().map_or(Ok(()), |error| Err(error.into())),
-            signal => Err(Error::Interrupted(signal as i32)),
-        }
+    /// Fails if the keeper is lost. After that, or an interrupt, nothing here waits.
+    pub fn is_interrupted(&mut self) -> io::Result<bool> {
+        self.broken.take().map_or(Ok(self.must_stop()), Err)
     }
 
     fn must_stop(&self) -> bool {
@@ -275,6 +271,15 @@ impl<'a> Processes<'a> {
         unfinished.map(|(process, rank)| rank.tap.flush(process, port)).count() > 0
     }
 
+    /// For each process that outlives the ranks, whether it has loaded MPI.
+    pub fn orphans(&mut self) -> Vec<bool> {
+        if !children(self.launcher.keeper.pid()).is_empty() {
+            // One that has only just been started needs a moment to load its libraries.
+            std::thread::sleep(CHECK);
+        }
+        family(self.launcher.keeper.pid()).into_iter().skip(1).map(has_mpi).collect()
+    }
+
     /// Ends all processes, and passes on the last that they wrote.
     pub fn sweep(&mut self) {
         self.launcher.keeper.sweep();
@@ -286,7 +291,8 @@ impl<'a> Processes<'a> {
 fn failure_order(rank: &Rank) -> Option<(u8, u64)> {
     let aborts = rank.request() == Some(Call::Abort);
     match rank.exit {
-        None | Some(Status::SUCCESS) if !aborts => None,
+        None if !aborts => None,
+        Some(Status::SUCCESS) if !aborts && !rank.tap.owes_finalize() => None,
         _ if rank.stderr.last_words().assertion.is_some() => Some((0, 0)),
         _ if aborts => Some((4, rank.written_at)),
         Some(Status::Signalled(signal)) if i32::from(signal) == libc::SIGPIPE => Some((3, 0)),

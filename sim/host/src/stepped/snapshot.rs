@@ -186,7 +186,11 @@ impl Thread {
     }
 }
 
-/// The executable mappings of a process.
+pub(super) fn has_mpi(pid: i32) -> bool {
+    code_map(pid).iter().any(|map| map.1 == Code::Mpi)
+}
+
+/// Whose code each mapping of a process would hold.
 pub(super) fn code_map(pid: i32) -> Vec<(std::ops::Range<u64>, Code)> {
     let maps = Process::new(pid).and_then(|process| process.maps()).into_iter().flatten();
     let code = |path: &MMapPath| match path {

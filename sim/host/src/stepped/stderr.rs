@@ -7,6 +7,8 @@ use pmisim_engine::{LastWords, printable};
 
 const KEPT_BYTES: usize = 16 * 1024;
 const TAIL_LINES: usize = 5;
+/// How far back an error message is looked for. A backtrace often follows it.
+const SEARCHED_LINES: usize = 40;
 const LINE_WIDTH: usize = 240;
 
 #[derive(Debug)]
@@ -41,9 +43,15 @@ impl Stderr {
         let lines: Vec<&str> =
             text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
         let shown = |line: &&str| printable(&line.chars().take(LINE_WIDTH).collect::<String>());
+        let last = |count| &lines[lines.len().saturating_sub(count)..];
+        let is_error = |line: &&str| {
+            ["error", "caught signal"].iter().any(|word| line.to_ascii_lowercase().contains(word))
+        };
+        let error =
+            last(SEARCHED_LINES).iter().position(is_error).map(|at| &last(SEARCHED_LINES)[at..]);
         LastWords {
             assertion: lines.iter().rfind(|line| is_assertion(line)).map(shown),
-            tail: lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(shown).collect(),
+            tail: error.unwrap_or(last(TAIL_LINES)).iter().take(TAIL_LINES).map(shown).collect(),
         }
     }
 }

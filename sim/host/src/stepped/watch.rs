@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use pmisim_engine::Activity;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::snapshot::{Code, Snapshot, Stand, Thread, code_map};
+use super::snapshot::{Code, Snapshot, Stand, Thread, code_map, has_mpi};
 
 /// CPU time with a still fingerprint after which a rank is stopped to see where it is.
 const BUDGET_NANOS: u64 = 2_000_000;
@@ -106,8 +106,7 @@ impl Watch {
 
     pub fn find_mpi(&mut self) {
         let mut mains = self.last.threads.iter().filter(|thread| thread.is_main());
-        self.has_mpi = self.has_mpi
-            || mains.any(|main| code_map(main.pid).iter().any(|map| map.1 == Code::Mpi));
+        self.has_mpi = self.has_mpi || mains.any(|main| has_mpi(main.pid));
     }
 
     pub fn look(&mut self) -> Doing {

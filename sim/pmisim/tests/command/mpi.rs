@@ -124,6 +124,7 @@ fn each_failure_names_its_rank_and_leaves_no_segment() {
                 0,
             ),
             ("-- ./app early-exit", "error", "rank 1 exited with status 0 before init", 1),
+            ("-- ./app desert", "error", "rank 1 exited with status 0 before finalize", 1),
             ("-- ./app assert", "assertion", "Assertion `rank != 1' failed", 1),
             ("-- ./app segv", "crash", "rank 1 was killed by SIGSEGV", 1),
             ("-- ./app abort", "abort", "rank 1 called abort", 1),
@@ -140,7 +141,7 @@ fn each_failure_names_its_rank_and_leaves_no_segment() {
 
 #[test]
 #[ignore = "needs MPICH: run .ci/install-real"]
-fn children_that_all_fail_by_themselves_leave_no_segment() {
+fn ranks_that_all_fail_by_themselves_leave_no_segment() {
     let app = App::mpich(("5.0.2", 1));
     for command in ["run", "mpiexec"] {
         let before = segments();
@@ -150,6 +151,7 @@ fn children_that_all_fail_by_themselves_leave_no_segment() {
         ));
 
         assert!(finished.stderr.contains("PMI_KVS_Get returned"), "{finished:#?}");
+        assert_eq!(app.pmisim(&format!("{command} -n 2 -- ./app usage")).code, Some(1));
         assert_eq!(segments().difference(&before).next(), None, "{command}");
     }
 }
@@ -169,6 +171,14 @@ fn a_deadlock_inside_mpi_is_suspected_but_not_proved() {
     App::mpich(("5.0.2", 1))
         .pmisim("run -n 2 --timeout 1s --json -- ./app deadlock")
         .is("unknown", "ranks 0-1 are spinning in MPI");
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/install-real"]
+fn a_program_left_in_the_background_is_no_pass() {
+    App::mpich(("3.2.1", 1))
+        .pmisim("run -n 2 --json -- sh -c './app deadlock &'")
+        .is("unknown", "still ran");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::{Finish, pmisim};
 #[test]
 fn the_exit_status_says_whether_the_verdict_was_expected() {
     for (line, code) in [
-        ("run wireup", 0),
+        ("run wireup -np 6 -ppn 2 --seed=3", 0),
         ("run pmi2-spawn-hang", 0),
         ("run pmi2-spawn-hang --expect pass", 1),
         ("run wireup --expect hang", 1),

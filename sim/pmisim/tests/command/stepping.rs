@@ -1,9 +1,11 @@
 //! `run` with real processes. The ranks are shell scripts, so these need no MPI.
 
 use std::collections::BTreeSet;
-use std::io::Write;
+use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::{Finish, pmisim, with_script};
@@ -95,7 +97,7 @@ fn the_way_a_process_ends_gives_the_verdict() {
             "assertion",
             "rank 1 failed an assertion: a.c:3",
         ),
-        ("pmi abort exitcode=5", "abort", "rank 1 called abort with code 5"),
+        ("pmi abort exitcode=5", "abort", "rank 1 called abort: code 5"),
         ("pmi nonsense", "error", "rank 1 sent an unknown command"),
         ("exec cat /dev/zero >&$PMI_FD", "error", "rank 1 sent a message of over"),
     ] {
@@ -164,4 +166,20 @@ fn a_rank_with_a_false_environment_is_wrong() {
     let finished = with_script("run -n 2 --env PMI_RANK=0 --json", "init; pmi finalize").finish();
 
     finished.is("wrong", "rank 1 takes itself for rank 0 of 2");
+}
+
+#[test]
+fn an_interrupted_run_still_names_its_suspects() {
+    let mut command = with_script(
+        "run -n 2 --json",
+        "init; [ $PMI_RANK = 1 ] && sleep 1 && echo late >&2 && sleep 1000; pmi barrier_in",
+    );
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stderr.as_mut().unwrap().read_exact(&mut [0; 4]).unwrap();
+
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.signal(), Some(Signal::INT.as_raw()));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("the run was interrupted: rank 1 is"));
 }

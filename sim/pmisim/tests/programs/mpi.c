@@ -2,7 +2,8 @@
  *
  *   spawn           the job spawns two children and reduces with them
  *   early-exit      rank 1 exits with 0 before MPI_Init
- *   assert | segv | abort    rank 1 fails so after MPI_Init, while the others reduce
+ *   usage           every rank returns 1 straight after MPI_Init
+ *   assert | segv | abort | desert    rank 1 fails so after MPI_Init, while the others reduce
  *   sleep | compute | pingpong SECONDS    ranks are busy so, with no PMI call
  *   deadlock        every rank receives what nobody sends
  */
@@ -53,6 +54,8 @@ int main(int argc, char **argv)
     if (!strcmp(mode, "early-exit") && !strcmp(getenv("PMI_RANK"), "1"))
         return 0;
     MPI_Init(&argc, &argv);
+    if (!strcmp(mode, "usage"))
+        return 1;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Comm_get_parent(&others);
@@ -62,6 +65,8 @@ int main(int argc, char **argv)
                        MPI_ERRCODES_IGNORE);
     if (!strcmp(mode, "assert"))
         assert(rank != 1);
+    if (!strcmp(mode, "desert") && rank == 1)
+        return 0;
     if (!strcmp(mode, "segv") && rank == 1)
         raise(SIGSEGV);
     if (!strcmp(mode, "abort") && rank == 1)

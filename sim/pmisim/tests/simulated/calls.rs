@@ -206,7 +206,7 @@ fn a_raw_spawn_starts_only_the_scenarios_own_programs() {
 fn an_abort_ends_the_job_with_its_code() {
     let text = "n = 4\nnodes = 2\nsteps = ['init', '3: abort code=7 message=enough', 'barrier', 'finalize']";
 
-    let outcome = ends(scenario(text), Verdict::Abort, "rank 3 called abort with code 7: `enough`");
+    let outcome = ends(scenario(text), Verdict::Abort, "rank 3 called abort: code 7, `enough`");
 
     assert_eq!(outcome.launcher_status, Some(7));
 }

@@ -86,3 +86,12 @@ fn a_peers_bytes_cannot_steer_the_terminal() {
 
     assert!(shown.contains(r"\x1b[2J") && !shown.contains(['\x1b', '\x07']), "{shown}");
 }
+
+#[test]
+fn a_failed_spawn_is_among_the_events() {
+    let text = r#"steps = ["init", "v1 mcmd=spawn\nnprocs=1\nexecname=absent\nendcmd", "abort"]"#;
+
+    let outcome = ends(scenario(text), Verdict::Abort, "rank 0");
+
+    assert!(outcome.events[0].text.ends_with("the scenario has no program `absent`"), "{outcome}");
+}

@@ -116,7 +116,10 @@ fn a_fault_has_the_same_keys_in_a_flag_and_in_a_file() {
 }
 
 #[test]
-fn a_fault_on_a_rank_that_does_not_exist_is_refused() {
+fn a_fault_or_step_for_a_rank_that_does_not_exist_is_refused() {
+    assert!(
+        scenario("n = 2\nsteps = ['2: init']").run().unwrap_err().message.contains("`2: init`")
+    );
     let error = with_faults(scenario("n = 4"), &["drop rank=4"]).run().unwrap_err();
 
     assert!(error.to_string().ends_with("the last rank is 3"), "{error}");

@@ -37,13 +37,10 @@ enum Command {
 
 fn main() -> ExitCode {
     let mut words: Vec<OsString> = std::env::args_os().collect();
-    if words.get(1).is_some_and(|word| word == "mpiexec") {
-        let cli = Cli::command();
-        let flags = programs::respell(
-            words.split_off(2),
-            cli.find_subcommand("mpiexec").expect("it is declared"),
-        );
-        words.extend(flags);
+    let cli = Cli::command();
+    if let Some(command) = words.get(1).and_then(|name| cli.find_subcommand(name)) {
+        let rest = programs::respell(words.split_off(2), command);
+        words.extend(rest);
     }
     let result = match Cli::parse_from(words).command {
         Command::Run(args) => run::run(args),

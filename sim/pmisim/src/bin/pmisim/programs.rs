@@ -41,13 +41,17 @@ pub fn sections(n: Option<u32>, local: Local, words: &[OsString]) -> Vec<Section
 /// Rewrites mpiexec's flags, which have one dash, as `command`'s, up to the program's name.
 pub fn respell(words: Vec<OsString>, command: &clap::Command) -> Vec<OsString> {
     let (mut words, mut respelt) = (words.into_iter().peekable(), Vec::new());
-    while let Some(word) = words
-        .next_if(|word| word != "--" && word.to_str().is_some_and(|word| word.starts_with('-')))
+    let needs_no_dashes = command.get_arguments().any(clap::Arg::is_trailing_var_arg_set);
+    let is_flag = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
+    while let Some(word) = words.next_if(|word| word != "--" && (is_flag(word) || !needs_no_dashes))
     {
-        let flag = word.to_string_lossy();
-        let name = match &*flag {
+        let Some(flag) = word.to_str().filter(|_| is_flag(&word)) else {
+            respelt.push(word);
+            continue;
+        };
+        let name = match flag {
             "-genv" | "--genv" => "env",
-            "-env" => "program-env",
+            "-env" if needs_no_dashes => "program-env",
             "-n" => "np",
             "-l" | "-prepend-rank" => "label",
             "-host" => "hosts",
@@ -61,7 +65,7 @@ pub fn respell(words: Vec<OsString>, command: &clap::Command) -> Vec<OsString> {
             || name.strip_prefix('n').is_some_and(|count| count.parse::<u32>().is_ok());
         respelt.push(if is_short { word.clone() } else { format!("--{name}").into() });
         if let Some(mut value) = words.next_if(|_| takes_value) {
-            if matches!(&*flag, "-genv" | "--genv" | "-env")
+            if matches!(flag, "-genv" | "--genv" | "-env")
                 && !value.as_encoded_bytes().contains(&b'=')
             {
                 value.extend(words.next().map(|rest| OsString::from_iter(["=".into(), rest])));

@@ -52,10 +52,6 @@ pub fn keep() -> Result<u8, Problem> {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        if let Error::Interrupted(signal) = error {
-            // Dying of the signal tells a calling shell that it was not handled, so its loop stops too.
-            _ = signal_hook::low_level::emulate_default_handler(signal);
-        }
         match error {
             Error::Kernel(_) => Self::cannot_run(error).help(
                 "`pmisim mpiexec` runs programs without a seeded order, and needs none of this",

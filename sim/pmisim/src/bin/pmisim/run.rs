@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use pmisim::{Expectation, InputError, Outcome, Scenario, TraceEntry, Verdict};
@@ -69,10 +69,16 @@ pub fn run(args: Args) -> Result<u8, Problem> {
                 std::mem::replace(&mut written, Ok(())).and_then(|()| writeln!(trace, "{entry}"))
         }
     });
+    let interrupt = Arc::new(AtomicUsize::new(0));
     let outcome = match (programs, &mut tracer) {
         (Some(programs), tracer) => {
             scenario.clear_steps();
-            args.run_real(&scenario, programs, tracer.as_mut().map(|tracer| tracer as _))?
+            args.run_real(
+                &scenario,
+                programs,
+                &interrupt,
+                tracer.as_mut().map(|tracer| tracer as _),
+            )?
         }
         (None, Some(tracer)) => scenario.trace(tracer)?,
         (None, None) => scenario.run()?,
@@ -86,6 +92,10 @@ pub fn run(args: Args) -> Result<u8, Problem> {
         rerun: args.rerun(scenario.seed),
     };
     _ = writeln!(std::io::stdout(), "{}", if args.json { report.json() } else { report.text() });
+    if let signal @ 1.. = interrupt.load(Ordering::Relaxed) {
+        // Dying of the signal tells a calling shell that it was not handled, so its loop stops too.
+        _ = signal_hook::low_level::emulate_default_handler(signal as i32);
+    }
     args.save.iter().try_for_each(|path| save(&scenario, &outcome, path))?;
     if let Some(error) =
         written.err().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
@@ -119,16 +129,16 @@ impl Args {
         &self,
         scenario: &Scenario,
         programs: Vec<Program>,
+        interrupt: &Arc<AtomicUsize>,
         tracer: Option<&mut dyn FnMut(TraceEntry)>,
     ) -> Result<Outcome, Problem> {
-        let interrupt = Arc::new(AtomicUsize::new(0));
         for signal in [SIGHUP, SIGINT, SIGTERM] {
-            signal_hook::flag::register_usize(signal, Arc::clone(&interrupt), signal as usize)
+            signal_hook::flag::register_usize(signal, Arc::clone(interrupt), signal as usize)
                 .map_err(Problem::cannot_run)?;
         }
         let (timeout, tracer) =
             (self.job.timeout.unwrap_or(DEFAULT_TIMEOUT), tracer.map(|tracer| tracer as _));
-        let stepping = Stepping { timeout, quiet_stdout: self.json, interrupt: &interrupt, tracer };
+        let stepping = Stepping { timeout, quiet_stdout: self.json, interrupt, tracer };
         Ok(pmisim_host::run(real::job(scenario, scenario.hosts()?, programs), stepping)?)
     }
 
