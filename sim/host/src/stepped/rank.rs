@@ -110,7 +110,8 @@ impl Rank {
         if let Some(status) = self.exit {
             self.tap.flush(process, port);
             port.exit(process, status);
-            self.bury();
+            // The socket stays open, so that a program it left behind waits there and can be seen.
+            self.is_alive = false;
         } else if std::mem::take(&mut self.has_closed) {
             self.tap.flush(process, port);
             self.tap.handle_closed();
