@@ -39,7 +39,8 @@ pub struct Setup<'a> {
 /// Why the caller stops running a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// The launcher has exited, or else the job never will finish, which is certain for this reason.
+    /// The launcher has exited, or else the job never will finish, which is certain for this
+    /// reason.
     Final(&'static str),
     /// The job might still finish, but this limit was reached.
     Limit(String),
@@ -129,7 +130,8 @@ impl<'a> Cluster<'a> {
         self.finished
     }
 
-    /// Whether the launcher has exited, or a limit has stopped the run. Nothing is delivered after that.
+    /// Whether the launcher has exited, or a limit has stopped the run. Nothing is delivered after
+    /// that.
     #[inline]
     pub fn is_over(&self) -> bool {
         self.finished.is_some() || self.network.ledger.halt.is_some()
@@ -144,7 +146,8 @@ impl<'a> Cluster<'a> {
             || self.is_stuck(ranks)
     }
 
-    /// Whether PMI's state proves that the job can never finish. Ask as for [`is_decided`](Self::is_decided).
+    /// Whether PMI's state proves that the job can never finish. Ask as for
+    /// [`is_decided`](Self::is_decided).
     pub fn is_stuck(&self, ranks: &impl Ranks) -> bool {
         !self.is_over() && explain::is_stuck(self, ranks)
     }

@@ -24,7 +24,8 @@ type Value = u32;
 pub(crate) struct Oracle {
     /// Each key's first put, which nearly always is its only one.
     first: HashTable<(Key, Value, u32, ProcessId)>,
-    /// For keys put more than once: each value's epoch, and the epoch in which its writer replaced it.
+    /// For keys put more than once: each value's epoch, and the epoch in which its writer replaced
+    /// it.
     values: BTreeMap<(Key, Value, ProcessId), (u32, u32)>,
     /// Each writer's last accepted value for such a key.
     latest: BTreeMap<(Key, ProcessId), Value>,

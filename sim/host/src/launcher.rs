@@ -26,7 +26,8 @@ pub const MAX_RANKS: u32 = 4096;
 /// Left by an outer launcher, these would send a rank to that one.
 const OUTER: [&str; 5] = ["PMI_SPAWNED", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMI_TOTALVIEW"];
 
-/// Simulated nodes have no address but loopback's. Without this, MPICH's ch3 looks the host name up.
+/// Simulated nodes have no address but loopback's. Without this, MPICH's ch3 looks the host name
+/// up.
 const LOOPBACK: (&str, &str) = ("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "127.0.0.1");
 
 /// A job of real programs.

@@ -16,7 +16,10 @@ mod tree;
 pub use free::{Exit, mpiexec};
 pub use keeper::keep;
 pub use launcher::{Job, MAX_RANKS, Program};
+use pmisim_engine::Ending;
 pub use stepped::{Stepping, run};
+
+const PROVED: Ending = Ending::Final("PMI's own state proves it");
 
 /// Why a job could not be run at all.
 #[derive(Debug, thiserror::Error)]

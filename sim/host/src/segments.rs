@@ -35,7 +35,8 @@ impl Segments {
         inotify::add_watch(&alarm, DIRECTORY, inotify::WatchFlags::CREATE).ok().map(|_| alarm)
     }
 
-    /// Looks at a process and its descendants, and returns the new files that they have mapped or open.
+    /// Looks at a process and its descendants, and returns the new files that they have mapped or
+    /// open.
     pub fn claim(&mut self, pid: i32) -> Vec<(PathBuf, bool)> {
         let is_new =
             |file: &PathBuf| !self.before.contains(file) && self.owned.get(file) != Some(&true);

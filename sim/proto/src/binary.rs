@@ -1,7 +1,8 @@
 //! How MPICH stores binary values in a store that takes only short text.
 //!
-//! Bytes become upper-case hex, and a run of two or more zeros becomes `[COUNT]`. Data that does not
-//! fit one value is cut into segments: `KEY` holds `segments=N`, and `KEY-seg-I/N` hold the pieces.
+//! Bytes become upper-case hex, and a run of two or more zeros becomes `[COUNT]`. Data that does
+//! not fit one value is cut into segments: `KEY` holds `segments=N`, and `KEY-seg-I/N` hold the
+//! pieces.
 
 use crate::wire::{find, integer, push_decimal};
 

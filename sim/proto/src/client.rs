@@ -9,9 +9,9 @@ use crate::{Answer, Call, Envelope, Identity, Maxes, Rank, Reply, Request, Text,
 ///
 /// [`init`](Self::init), [`call`](Self::call), [`put_binary`](Self::put_binary) and
 /// [`get_binary`](Self::get_binary) append a request to `out` and return a [`Pending`] call, which
-/// the calling thread keeps. Give each reply to [`handle_reply`](Self::handle_reply) with the oldest
-/// pending call that [accepts](Pending::accepts) it. That finishes the call or appends its next
-/// request.
+/// the calling thread keeps. Give each reply to [`handle_reply`](Self::handle_reply) with the
+/// oldest pending call that [accepts](Pending::accepts) it. That finishes the call or appends its
+/// next request.
 #[derive(Clone, Debug)]
 pub struct Client {
     identity: Identity,

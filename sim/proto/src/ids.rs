@@ -33,7 +33,8 @@ id! {
     NodeId
 }
 id! {
-    /// A job. The launched one is 0, and spawned ones follow in the order that the root accepts them.
+    /// A job. The launched one is 0, and spawned ones follow in the order that the root accepts
+    /// them.
     JobId
 }
 id! {

@@ -1,8 +1,8 @@
 //! `PMI_process_mapping`, which tells ranks who shares their node.
 //!
 //! `(vector,(FIRST,NODES,RANKS),...)` puts `RANKS` ranks on each of `NODES` nodes from `FIRST` on,
-//! block after block, and starts again if ranks are left. Hydra 5 also writes a lone node number for
-//! one rank, and `[...]xN` for a repeated part.
+//! block after block, and starts again if ranks are left. Hydra 5 also writes a lone node number
+//! for one rank, and `[...]xN` for a repeated part.
 
 use crate::wire::integer;
 use crate::{NodeId, Rank};

@@ -320,7 +320,8 @@ impl<'a> Request<'a> {
         }))
     }
 
-    /// Appends the request to `out`. PMI-1 cannot escape, so a value with a newline breaks its line.
+    /// Appends the request to `out`. PMI-1 cannot escape, so a value with a newline breaks its
+    /// line.
     #[inline]
     pub fn encode(&self, envelope: Envelope<'_>, out: &mut Vec<u8>) {
         match self {

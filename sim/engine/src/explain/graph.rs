@@ -3,7 +3,7 @@
 use pmisim_proto::server::{Awaited, Wait};
 use pmisim_proto::{ProcessId, Status};
 
-use crate::ledger::Life;
+use crate::ledger::{Life, Record};
 use crate::{Activity, Cluster, Ranks};
 
 pub(super) struct Graph<'g, 'a> {
@@ -25,6 +25,20 @@ pub(super) enum State {
     },
     /// It is alive and in no wait. If it is calling, no server has its request.
     Loose(Activity),
+}
+
+impl State {
+    pub fn is_blocked(self) -> bool {
+        !matches!(self, Self::Unborn | Self::Ended(_) | Self::Loose(Activity::Busy(_)))
+    }
+}
+
+/// The processes that a wait is for.
+pub(super) fn awaited(wait: &Wait) -> &[ProcessId] {
+    match &wait.on {
+        Awaited::All(processes) | Awaited::Any(processes) => processes,
+        Awaited::Links(_) | Awaited::Server(_) => &[],
+    }
 }
 
 impl<'g, 'a> Graph<'g, 'a> {
@@ -60,6 +74,11 @@ impl<'g, 'a> Graph<'g, 'a> {
 
     pub fn state(&self, process: ProcessId) -> State {
         self.states[process.index()]
+    }
+
+    /// Of a process that has been started.
+    pub fn record(&self, process: ProcessId) -> Record {
+        self.cluster.network.ledger.records[process.index()]
     }
 
     pub fn processes(&self) -> impl Iterator<Item = (ProcessId, State)> {

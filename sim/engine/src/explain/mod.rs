@@ -1,7 +1,10 @@
 //! Turns the state in which a run stopped into a verdict and a report.
 
+mod causes;
+mod chain;
 mod graph;
 mod hang;
+mod words;
 
 use graph::Graph;
 use pmisim_proto::server::Party;

@@ -108,7 +108,8 @@ pub(crate) struct Agenda {
     wheel: [Bucket; SLOTS as usize],
     /// One bit for each bucket that holds something.
     occupied: u32,
-    /// Events past the wheel's reach. They were scheduled before any in the wheel for their instant.
+    /// Events past the wheel's reach. They were scheduled before any in the wheel for their
+    /// instant.
     far: BTreeMap<Millis, Page>,
     spare: Vec<Page>,
 }

@@ -50,8 +50,8 @@ pub struct Expectation {
 }
 
 impl Expectation {
-    /// What a run that ended so would expect of the next. It leaves out what the cause quotes, since
-    /// that can hold a path or an address of this machine.
+    /// What a run that ended so would expect of the next. It leaves out what the cause quotes,
+    /// since that can hold a path or an address of this machine.
     pub fn of(outcome: &Outcome) -> Self {
         let unquoted = outcome.cause.split(['`', ':']).next().map(str::trim_end);
         let cause = unquoted.filter(|cause| outcome.verdict != Verdict::Pass && !cause.is_empty());

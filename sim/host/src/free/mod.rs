@@ -1,4 +1,5 @@
-//! Real processes running freely, as under mpiexec. The cluster is the same; its clock is the wall's.
+//! Real processes running freely, as under mpiexec. The cluster is the same; its clock is the
+//! wall's.
 
 mod label;
 mod socket;
@@ -21,7 +22,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::keeper::{Notice, read_notice};
 use crate::launcher::{Launcher, Program, unique_prefix};
-use crate::{Error, Job};
+use crate::{Error, Job, PROVED};
 
 /// After so long without an event, held messages go on and a hang is looked for.
 const QUIET: Duration = Duration::from_millis(300);
@@ -129,15 +130,16 @@ async fn drive(
             Some(number) = inputs.signals.recv() => {
                 processes.launcher.keeper.signal_all(number)?;
                 if ENDING_SIGNALS.contains(&number) {
-                    let grace = if stop_signal.replace(number).is_some() { Duration::ZERO } else { GRACE };
-                    deadline = Some(Instant::now() + grace);
+                    let is_second = stop_signal.replace(number).is_some();
+                    deadline = Some(if is_second { start } else { Instant::now() + GRACE });
                 }
             }
             () = at(due) => quiet_at = Some(Instant::now() + QUIET),
             () = at(quiet_at), if due.is_none() => {
                 quiet_at = cluster.release().then(|| Instant::now() + QUIET);
-                if let Some(on_hang) = on_hang.take_if(|_| quiet_at.is_none() && cluster.is_stuck(processes)) {
-                    on_hang(&cluster.conclude(processes, Ending::Final("PMI's own state proves it")));
+                let is_stuck = quiet_at.is_none() && cluster.is_stuck(processes);
+                if let Some(on_hang) = on_hang.take_if(|_| is_stuck) {
+                    on_hang(&cluster.conclude(processes, PROVED));
                 }
             }
             () = at(deadline) => break,

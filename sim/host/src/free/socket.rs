@@ -37,33 +37,34 @@ pub(super) async fn carry(
     let (mut reader, mut writer) = tokio::io::split(stream);
     let (mut backlog, mut buffer) = (Vec::new(), vec![0; 4096]);
     let (mut exit, mut deadline, mut ended, mut closing) = (None, None, false, false);
+    let (soon, tell) = (|| Some(Instant::now() + LINGER), |item| news.send((process, item)));
     while !(ended && exit.is_some() || closing && backlog.is_empty()) {
         tokio::select! {
             biased;
             order = orders.recv() => match order? {
                 Order::Write(bytes) => backlog.extend(bytes),
                 Order::Close => closing = true,
-                Order::Exited(status) => (exit, deadline) = (Some(status), Some(Instant::now() + LINGER)),
+                Order::Exited(status) => (exit, deadline) = (Some(status), soon()),
             },
             written = writer.write(&backlog), if !backlog.is_empty() => match written {
                 Ok(length) => _ = backlog.drain(..length),
                 Err(_) => backlog.clear(),
             },
-            read = reader.read(&mut buffer), if !ended && backlog.len() < MAX_BACKLOG => match read {
-                Ok(length @ 1..) => news.send((process, News::Wrote(buffer[..length].to_vec()))).await.ok()?,
-                _ => (ended, deadline) = (true, Some(Instant::now() + LINGER)),
+            got = reader.read(&mut buffer), if !ended && backlog.len() < MAX_BACKLOG => match got {
+                Ok(length @ 1..) => tell(News::Wrote(buffer[..length].to_vec())).await.ok()?,
+                _ => (ended, deadline) = (true, soon()),
             },
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break,
         }
     }
     drop((reader, writer));
     if ended && exit.is_none() {
-        news.send((process, News::Closed)).await.ok()?;
+        tell(News::Closed).await.ok()?;
     }
     while exit.is_none() {
         exit = if let Order::Exited(status) = orders.recv().await? { Some(status) } else { None };
     }
-    news.send((process, News::Exited(exit?))).await.ok()
+    tell(News::Exited(exit?)).await.ok()
 }
 
 #[cfg(test)]

@@ -24,11 +24,12 @@ pub(super) const NAME: &CStr = c"pmi-keeper";
 const PMI_FD: RawFd = 6;
 
 /// Ranks can make a segment and all fail with no PMI call in between, so the keeper looks for the
-/// owner of each new one. It looks again after these milliseconds, as mapping a file raises no event.
+/// owner of each new one. It looks again after these milliseconds, as mapping a file raises no
+/// event.
 const LOOKS: [i64; 6] = [1, 1, 2, 4, 16, 64];
 
-/// The keeper's whole life. Call it first thing in the process that [`Job::keeper`](crate::Job::keeper)
-/// starts, and exit when it returns.
+/// The keeper's whole life. Call it first thing in the process that
+/// [`Job::keeper`](crate::Job::keeper) starts, and exit when it returns.
 pub fn keep() -> io::Result<()> {
     process::setsid()?;
     rustix::thread::set_name(NAME)?;
@@ -212,7 +213,8 @@ fn start(
             if !recipe.close_fd {
                 dup2(&pmi, &mut ManuallyDrop::new(OwnedFd::from_raw_fd(pmi_fd)))?;
             }
-            // If the keeper itself is killed, the ranks must not live on, least of all stopped ones.
+            // If the keeper itself is killed, the ranks must not live on, least of all stopped
+            // ones.
             Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
         });
     }

@@ -24,7 +24,7 @@ use rank::Rank;
 use settle::Processes;
 
 use crate::launcher::{Launcher, Program, unique_prefix};
-use crate::{Error, Job};
+use crate::{Error, Job, PROVED};
 
 const STILL_RUNNING: &str =
     "a healthy job that is busy in MPI looks the same, and needs a longer timeout";
@@ -73,7 +73,6 @@ fn drive(
     processes: &mut Processes<'_>,
     timeout: Duration,
 ) -> Result<Ending, Error> {
-    const PROVED: Ending = Ending::Final("PMI's own state proves it");
     loop {
         cluster.advance(None, processes);
         if processes.is_interrupted()? {

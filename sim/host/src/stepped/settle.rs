@@ -22,7 +22,8 @@ use crate::tree::{children, family};
 
 /// The time between looks at a rank.
 const LOOK: Duration = Duration::from_millis(1);
-/// How many rounds in a row must show no progress. Each lets MPI's own traffic travel a hop or more.
+/// How many rounds in a row must show no progress. Each lets MPI's own traffic travel a hop or
+/// more.
 const QUIET_ROUNDS: u32 = 4;
 /// The time between checks on ranks that run on by themselves.
 const CHECK: Duration = Duration::from_millis(50);
@@ -287,7 +288,8 @@ impl<'a> Processes<'a> {
     }
 }
 
-/// Sorts failed ranks by how likely each is the first cause. When a rank dies, MPI aborts its peers.
+/// Sorts failed ranks by how likely each is the first cause. When a rank dies, MPI aborts its
+/// peers.
 fn failure_order(rank: &Rank) -> Option<(u8, u64)> {
     let aborts = rank.request() == Some(Call::Abort);
     match rank.exit {

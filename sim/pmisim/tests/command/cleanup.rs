@@ -31,7 +31,8 @@ fn leaves_nothing(command: &str, ending: &str, signal: Option<Signal>) {
 
     signal.into_iter().for_each(|signal| kill_process(Pid::from_child(&child), signal).unwrap());
     child.wait().unwrap();
-    // After SIGKILL the keeper outlives pmisim for a moment. It holds standard error until it is done.
+    // After SIGKILL the keeper outlives pmisim for a moment. It holds standard error until it is
+    // done.
     if signal == Some(Signal::KILL) {
         child.stderr.take().unwrap().read_to_end(&mut Vec::new()).unwrap();
     }

@@ -10,7 +10,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-/// Defines `pmi REQUEST`, which leaves the answer in `$reply`, so that a shell script can be a rank.
+/// Defines `pmi REQUEST`, which leaves the answer in `$reply`, so that a shell script can be a
+/// rank.
 const SHELL_CLIENT: &str = r#"
 pmi() { echo "cmd=$*" >&$PMI_FD; read -r reply <&$PMI_FD; }
 init() { pmi init pmi_version=1 pmi_subversion=1; }

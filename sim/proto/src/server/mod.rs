@@ -25,7 +25,8 @@ use root::Root;
 
 /// A whole launcher.
 ///
-/// After [`new`](Self::new) and after each `handle_*` call, drain [`poll_output`](Self::poll_output).
+/// After [`new`](Self::new) and after each `handle_*` call, drain
+/// [`poll_output`](Self::poll_output).
 #[derive(Debug)]
 pub struct Server {
     root: Root,
@@ -68,7 +69,8 @@ impl Server {
         &self.shared.jobs
     }
 
-    /// A hint that bytes from the process are about to be handled, for bringing its state into the cache.
+    /// A hint that bytes from the process are about to be handled, for bringing its state into the
+    /// cache.
     #[inline]
     pub fn prefetch(&self, process: ProcessId) {
         std::hint::black_box((

@@ -58,7 +58,8 @@ impl fmt::Display for WireError {
 
 impl std::error::Error for WireError {}
 
-/// Shows a peer's bytes in backquotes: escaped, so that they cannot steer a terminal, and cut short.
+/// Shows a peer's bytes in backquotes: escaped, so that they cannot steer a terminal, and cut
+/// short.
 #[derive(Clone, Copy, Debug)]
 pub struct Quoted<'a>(pub &'a [u8]);
 
@@ -74,7 +75,8 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-/// The position of `byte`, eight bytes at a time. The standard library does not export its `memchr`.
+/// The position of `byte`, eight bytes at a time. The standard library does not export its
+/// `memchr`.
 #[inline(always)]
 pub(crate) fn find(byte: u8, bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;

@@ -58,7 +58,8 @@ impl<'a> Writer<'a> {
         self.text(name, if value { b"TRUE" } else { b"FALSE" })
     }
 
-    /// Pads PMI-2's length on the right, as Slurm does; MPICH pads on the left, and both read either.
+    /// Pads PMI-2's length on the right, as Slurm does; MPICH pads on the left, and both read
+    /// either.
     #[inline(always)]
     pub fn end(&mut self) {
         if self.wire == Wire::One {

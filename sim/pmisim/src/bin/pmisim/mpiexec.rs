@@ -15,10 +15,12 @@ use crate::real;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "mpiexec's own spellings work too: -np, -ppn, -hosts, -genv NAME VALUE, \
-    -env NAME VALUE, -wdir, -l.\nMPIEXEC_TIMEOUT sets the timeout in seconds; there is none by default.")]
+    -env NAME VALUE, -wdir, -l.\n\
+    MPIEXEC_TIMEOUT sets the timeout in seconds; there is none by default.")]
 pub struct Args {
     /// Name the nodes, each with its slots [default slots: --ppn, or 1]
-    #[arg(long, value_name = "HOST[:SLOTS],...", value_delimiter = ',', value_parser = host, conflicts_with = "nodes")]
+    #[arg(long, value_name = "HOST[:SLOTS],...", value_delimiter = ',', value_parser = host)]
+    #[arg(conflicts_with = "nodes")]
     hosts: Vec<(String, u32)>,
     /// Start each line of output with its rank
     #[arg(short, long)]

@@ -60,7 +60,8 @@ pub fn respell(words: Vec<OsString>, command: &clap::Command) -> Vec<OsString> {
         let takes_value = command
             .get_arguments()
             .any(|arg| arg.get_long() == Some(name) && arg.get_action().takes_values());
-        // `-n4` and `-h` stay; any other word is a long flag, so that a wrong one gets a suggestion.
+        // `-n4` and `-h` stay; any other word is a long flag, so that a wrong one gets a
+        // suggestion.
         let is_short = name.len() == 1
             || name.strip_prefix('n').is_some_and(|count| count.parse::<u32>().is_ok());
         respelt.push(if is_short { word.clone() } else { format!("--{name}").into() });

@@ -52,7 +52,8 @@ impl Report<'_> {
         let events =
             outcome.events.iter().map(|event| json!({ "step": event.step, "text": event.text }));
         let notes = outcome.notes.iter().map(|note| {
-            json!({ "job": note.job.0, "rank": note.rank.0, "step": note.step, "seen": String::from_utf8_lossy(&note.seen) })
+            let seen = String::from_utf8_lossy(&note.seen);
+            json!({ "job": note.job.0, "rank": note.rank.0, "step": note.step, "seen": seen })
         });
         json!({
             "verdict": outcome.verdict.to_string(),

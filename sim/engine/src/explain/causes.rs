@@ -1,0 +1,216 @@
+//! Finds what lies at the ends of the chains of waits.
+
+use pmisim_proto::server::{Awaited, Lane, Party};
+use pmisim_proto::wire::Quoted;
+use pmisim_proto::{Call, NodeId, ProcessId};
+
+use super::graph::{Graph, State, awaited};
+use super::words::{fold_nodes, group, sorted, who_is};
+use crate::Activity;
+use crate::fault::Kind;
+use crate::ledger::Failure;
+use crate::network::{Damage, message_name};
+use crate::ranges::{name, name_all};
+
+pub(super) struct Cause {
+    weight: Weight,
+    pub text: String,
+    pub culprits: Vec<ProcessId>,
+}
+
+/// How well a cause explains a hang, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Weight {
+    /// Enough for a hang by itself.
+    Loss,
+    Failure,
+    Departure,
+    /// A fault has hit a rank, which may have taken it badly.
+    Harm,
+    Suspect,
+}
+
+/// Why a process that is in no wait holds others up.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum End {
+    /// With the fault that hit its link worst.
+    Unanswered(Option<usize>),
+    /// With how it ended, and its last call.
+    Left(String, Option<Call>),
+    Elsewhere(&'static str),
+}
+
+/// At least one cause, the best first. Those that the best one would account for are left out.
+pub(super) fn find(graph: &Graph<'_, '_>, failure: Option<&Failure>) -> Vec<Cause> {
+    let mut causes = in_waits(graph);
+    causes.extend(group(ends(graph)).into_iter().map(|(end, culprits)| end.cause(culprits, graph)));
+    causes.extend(on_links(graph));
+    causes.extend(harmed(graph));
+    causes.extend(failure.map(|Failure { party, text, .. }| {
+        let culprits = if let Party::Process(process) = party { vec![*process] } else { vec![] };
+        let text = format!("{} {text}", name(*party, graph.cluster.jobs()));
+        Cause { weight: Weight::Failure, text, culprits }
+    }));
+    causes.sort_by_key(|cause| cause.weight);
+    let Some(best) = causes.first().map(|cause| cause.weight) else { return vec![cycle(graph)] };
+    causes.retain(|cause| cause.weight <= best.max(Weight::Failure));
+    causes
+}
+
+/// Waits that point at nobody else.
+fn in_waits(graph: &Graph<'_, '_>) -> Vec<Cause> {
+    let (mut causes, mut culprits) = (Vec::new(), Vec::new());
+    for wait in &graph.waits {
+        match &wait.on {
+            Awaited::Server(why) => {
+                causes.push(Cause { weight: Weight::Loss, text: why.clone(), culprits: vec![] })
+            }
+            Awaited::Any(none) if none.is_empty() => culprits.extend(&wait.waiting),
+            _ => {}
+        }
+    }
+    if !culprits.is_empty() {
+        let text = "every rank that could put it waits for it".to_owned();
+        causes.push(Cause { weight: Weight::Departure, text, culprits });
+    }
+    causes
+}
+
+fn ends(graph: &Graph<'_, '_>) -> impl Iterator<Item = (End, ProcessId)> {
+    let mut is_awaited = vec![false; graph.states.len()];
+    graph.waits.iter().flat_map(awaited).for_each(|process| is_awaited[process.index()] = true);
+    graph.processes().zip(is_awaited).filter_map(|((process, state), is_awaited)| {
+        let end = match state {
+            State::Loose(Activity::Calling { .. }) => {
+                End::Unanswered(worst_hit(graph, Lane::Request(process)).map(|hit| hit.0.fault))
+            }
+            State::Loose(Activity::Waiting(_))
+                if !graph.cluster.server.unread(process).is_empty() =>
+            {
+                End::Unanswered(None)
+            }
+            State::Loose(Activity::Waiting(doing) | Activity::Busy(doing))
+                if is_awaited || graph.waits.is_empty() =>
+            {
+                End::Elsewhere(doing)
+            }
+            State::Ended(status) if is_awaited => {
+                End::Left(status.to_string(), graph.record(process).last_call)
+            }
+            _ => return None,
+        };
+        Some((end, process))
+    })
+}
+
+impl End {
+    fn cause(self, culprits: Vec<ProcessId>, graph: &Graph<'_, '_>) -> Cause {
+        let jobs = graph.cluster.jobs();
+        let who = name_all(&culprits, jobs);
+        let (weight, text) = match self {
+            Self::Unanswered(_) => {
+                let mut why = unanswered(graph, culprits[0]);
+                if culprits.len() > 1 {
+                    why += &format!(", and likewise for {}", name_all(&culprits[1..], jobs));
+                }
+                (Weight::Loss, why)
+            }
+            Self::Left(how, last_call) => {
+                let text = match last_call {
+                    None => format!("{who} {how} before init"),
+                    Some(Call::Finalize) => format!("{who} finalized and {how}"),
+                    Some(call) => format!("{who} {how}, having last called {call}"),
+                };
+                (Weight::Departure, text)
+            }
+            Self::Elsewhere(doing) => {
+                (Weight::Suspect, format!("{} {doing}", who_is(&culprits, jobs)))
+            }
+        };
+        Cause { weight, text, culprits }
+    }
+}
+
+fn unanswered(graph: &Graph<'_, '_>, process: ProcessId) -> String {
+    let who = name_all(&[process], graph.cluster.jobs());
+    match (worst_hit(graph, Lane::Request(process)), graph.cluster.server.unread(process)) {
+        (Some((damage, lane)), _) => describe(graph, damage, lane),
+        (None, []) => format!("{who} awaits a reply, but its proxy has no request to answer"),
+        (None, part) => format!("the proxy of {who} has only part of a request: {}", Quoted(part)),
+    }
+}
+
+/// The nodes from which, or at which, a message is overdue.
+fn silent_nodes(graph: &Graph<'_, '_>) -> Vec<NodeId> {
+    if graph.states.iter().all(|state| matches!(state, State::Ended(_))) {
+        return graph.cluster.server.unfinished_nodes();
+    }
+    let unborn = graph.processes().filter(|(_, state)| *state == State::Unborn);
+    let mut nodes: Vec<_> = unborn.map(|(p, _)| graph.cluster.jobs().seat(p).node).collect();
+    for wait in &graph.waits {
+        if let Awaited::Links(more) = &wait.on {
+            nodes.extend(more);
+        }
+    }
+    sorted(nodes)
+}
+
+fn on_links(graph: &Graph<'_, '_>) -> Option<Cause> {
+    let nodes = Some(silent_nodes(graph)).filter(|nodes| !nodes.is_empty())?;
+    let is_there = |process| nodes.binary_search(&graph.cluster.jobs().seat(process).node).is_ok();
+    let lost_news =
+        hits_on_ranks(graph).filter(|&(hit, _, p)| hit.call == Call::Exit && is_there(p));
+    let hits = nodes.iter().filter_map(|&node| worst_hit(graph, Lane::Up(node)));
+    let text = match hits.chain(lost_news.map(|(damage, lane, _)| (damage, lane))).max() {
+        Some((damage, lane)) => describe(graph, damage, lane),
+        None => format!("nothing passes between the root and {}", fold_nodes(&nodes)),
+    };
+    Some(Cause { weight: Weight::Loss, text, culprits: vec![] })
+}
+
+fn harmed(graph: &Graph<'_, '_>) -> Option<Cause> {
+    let (damage, lane, process) = hits_on_ranks(graph).max()?;
+    let text = describe(graph, damage, lane);
+    Some(Cause { weight: Weight::Harm, text, culprits: vec![process] })
+}
+
+/// Every wait is for ranks in another. The fewest are the likeliest to have gone astray.
+fn cycle(graph: &Graph<'_, '_>) -> Cause {
+    let (text, culprits) = match graph.waits.iter().min_by_key(|wait| wait.waiting.len()) {
+        Some(wait) => {
+            let who = who_is(&wait.waiting, graph.cluster.jobs());
+            (
+                format!("the waits form a cycle, and only {who} in {}", wait.place),
+                wait.waiting.clone(),
+            )
+        }
+        None => ("nothing more is known".to_owned(), vec![]),
+    };
+    Cause { weight: Weight::Suspect, text, culprits }
+}
+
+fn hits_on_ranks(graph: &Graph<'_, '_>) -> impl Iterator<Item = (Damage, Lane, ProcessId)> {
+    graph.cluster.network.injector.damage.iter().filter_map(|(&lane, &damage)| match lane {
+        Lane::Request(process) | Lane::Reply(process) => Some((damage, lane, process)),
+        Lane::Up(_) | Lane::Down(_) => None,
+    })
+}
+
+/// The worst hit on either direction of the link of `lane`.
+fn worst_hit(graph: &Graph<'_, '_>, lane: Lane) -> Option<(Damage, Lane)> {
+    let damage = &graph.cluster.network.injector.damage;
+    [lane, lane.reversed()].into_iter().filter_map(|lane| Some((*damage.get(&lane)?, lane))).max()
+}
+
+fn describe(graph: &Graph<'_, '_>, damage: Damage, lane: Lane) -> String {
+    let fate = match graph.cluster.network.injector.faults[damage.fault].kind {
+        Kind::Drop => "was dropped",
+        Kind::Truncate(_) => "was cut short",
+        Kind::Corrupt(_) => "was corrupted",
+        Kind::Duplicate => "came twice",
+        Kind::Partition => "was lost, like all else on that link since",
+        Kind::Fail => "was made to fail",
+        _ => "was lost",
+    };
+    format!("{} {fate}", message_name(lane, damage.call, graph.cluster.jobs()))
+}
