@@ -19,9 +19,6 @@ use crate::{
 /// Virtual time after which a run is given up. Only ranks that never stop get this far.
 const MAX_TIME: Millis = 7 * 24 * 3600 * 1000;
 
-/// How a process that could not be started counts as having ended, as in a shell.
-const NOT_STARTED: Status = Status::Exited(127);
-
 /// What a run needs beyond its scenario.
 pub struct Setup<'a> {
     /// The first job's programs.
@@ -308,7 +305,7 @@ impl<'a> Cluster<'a> {
             started += 1;
         }
         for process in &jobs[job].on_node(node)[started..] {
-            network.ledger.records[process.index()].life = Life::Ended(NOT_STARTED);
+            network.ledger.records[process.index()].life = Life::Ended(Status::NOT_STARTED);
         }
         self.server.handle_launched(node, job, started);
     }
@@ -343,9 +340,7 @@ impl<'a> Cluster<'a> {
             ranks.kill(process);
             return self.port().end(process, status);
         }
-        let verdict =
-            if matches!(status, Status::Exited(_)) { Verdict::Error } else { Verdict::Crash };
-        self.network.ledger.fail(verdict, party, status.to_string());
+        self.network.ledger.fail(Verdict::of_failed(status), party, status.to_string());
         self.bury_daemon(party, status);
     }
 

@@ -56,7 +56,7 @@ pub(crate) struct Record {
     /// A fault has ended it in place of a request. What it did after that does not count.
     pub is_dying: bool,
     /// It has called init, and not finalize since.
-    pub is_open: bool,
+    pub owes_finalize: bool,
     pub last_call: Option<Call>,
     /// When it made its last call, or else ended.
     pub step: u64,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use pmisim_proto::{JobId, Rank};
+use pmisim_proto::{JobId, Rank, Status};
 
 use crate::input::{InputError, choose};
 
@@ -39,6 +39,13 @@ const VERDICTS: [(&str, Verdict); 8] = [
     ("wrong", Verdict::Wrong),
     ("unknown", Verdict::Unknown),
 ];
+
+impl Verdict {
+    /// For a party that has failed, and ended so.
+    pub(crate) fn of_failed(status: Status) -> Self {
+        if matches!(status, Status::Exited(_)) { Self::Error } else { Self::Crash }
+    }
+}
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -30,6 +30,11 @@ impl<'p> Port<'p, '_> {
         self.network.ledger.records[process.index()].life == Life::Alive
     }
 
+    /// Whether the process has called init, and not finalize since.
+    pub fn owes_finalize(&self, process: ProcessId) -> bool {
+        self.network.ledger.records[process.index()].owes_finalize
+    }
+
     /// Whether a limit has stopped the run.
     #[inline]
     pub(crate) fn is_halted(&self) -> bool {
@@ -61,7 +66,8 @@ impl<'p> Port<'p, '_> {
             return;
         }
         (record.last_call, record.step) = (Some(call), ledger.step);
-        record.is_open = (record.is_open || call == Call::Init) && call != Call::Finalize;
+        record.owes_finalize =
+            (record.owes_finalize || call == Call::Init) && call != Call::Finalize;
         // Noted here, not at the root, because the process may exit before the request arrives.
         if call == Call::Abort
             && let Some(Ok((_, Request::Abort { code, message }))) =
@@ -87,16 +93,17 @@ impl<'p> Port<'p, '_> {
 
     /// Ends the process, even if a fault has already stopped it from acting.
     pub(crate) fn end(&mut self, process: ProcessId, status: Status) {
-        if self.is_alive(process) && status != Status::SUCCESS {
-            let verdict =
-                if matches!(status, Status::Exited(_)) { Verdict::Error } else { Verdict::Crash };
+        if !self.is_alive(process) {
+            return;
+        }
+        if status != Status::SUCCESS {
             let when = match self.network.ledger.records[process.index()].last_call {
                 None => " before init".to_owned(),
                 Some(call) => format!(", having last called {call}"),
             };
-            self.network.ledger.fail(verdict, Party::Process(process), format!("{status}{when}"));
-        }
-        if self.is_alive(process) && self.network.ledger.records[process.index()].is_open {
+            let text = format!("{status}{when}");
+            self.network.ledger.fail(Verdict::of_failed(status), Party::Process(process), text);
+        } else if self.owes_finalize(process) {
             self.network.ledger.deserter.get_or_insert(process);
         }
         self.bury(process, status);

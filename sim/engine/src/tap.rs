@@ -23,7 +23,6 @@ pub struct Tap {
     replies: Decoder,
     open: Vec<Open>,
     threaded: bool,
-    owes_finalize: bool,
     garbled: bool,
 }
 
@@ -46,7 +45,6 @@ impl Tap {
             replies,
             open,
             threaded: false,
-            owes_finalize: false,
             garbled: false,
         }
     }
@@ -96,7 +94,6 @@ impl Tap {
             || envelope.thrid.is_some()
             || matches!(request, Request::FullInit { threaded: true, .. });
         let (call, ticket) = (request.call(), port.observe(process, &request));
-        self.owes_finalize = (self.owes_finalize || call == Call::Init) && call != Call::Finalize;
         if call != Call::Abort && self.open.len() < MAX_OPEN {
             let thrid = envelope.thrid.filter(|_| envelope.wire == Wire::Two).map(Vec::from);
             self.open.push(Open { call, thrid, tag, ticket });
@@ -133,11 +130,6 @@ impl Tap {
     pub fn handle_closed(&mut self) {
         self.open.clear();
         self.replies = Decoder::default();
-    }
-
-    /// Whether the process has called init, and not finalize since.
-    pub fn owes_finalize(&self) -> bool {
-        self.owes_finalize
     }
 
     /// The reply that the process awaits, if any.

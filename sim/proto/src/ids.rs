@@ -73,6 +73,8 @@ const SIGNALS: [(u8, &str); 15] = [
 impl Status {
     /// Exit code 0.
     pub const SUCCESS: Self = Self::Exited(0);
+    /// A program that could not be started, as a shell reports it.
+    pub const NOT_STARTED: Self = Self::Exited(127);
     /// Death by `SIGKILL`.
     pub const KILLED: Self = Self::Signalled(9);
     /// Death by `SIGABRT`, as after a failed `assert`.

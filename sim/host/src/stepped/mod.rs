@@ -87,10 +87,7 @@ fn drive(
         }
         // Ranks that compute, sleep or spin in MPI may yet come back.
         let quiet_since = Instant::now();
-        while !processes.has_news() {
-            if processes.is_interrupted()? {
-                return Ok(Ending::Limit("the run was interrupted".to_owned()));
-            }
+        while !processes.has_news() && !processes.must_stop() {
             if cluster.is_decided(processes) {
                 return Ok(PROVED);
             } else if processes.are_blocked() {

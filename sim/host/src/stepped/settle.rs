@@ -74,7 +74,7 @@ impl<'a> Processes<'a> {
         self.broken.take().map_or(Ok(self.must_stop()), Err)
     }
 
-    fn must_stop(&self) -> bool {
+    pub fn must_stop(&self) -> bool {
         self.broken.is_some() || self.interrupt.load(Ordering::Relaxed) != 0
     }
 
@@ -161,11 +161,13 @@ impl<'a> Processes<'a> {
                 rank.watch.find_mpi();
             }
         }
-        if !self.rank(process).has_returned() || failure_order(self.rank(process)).is_some() {
+        if !self.rank(process).has_returned()
+            || failure_order(process, self.rank(process), port).is_some()
+        {
             self.settle();
         }
         let rank = self.rank(process);
-        if rank.has_returned() && failure_order(rank).is_none() {
+        if rank.has_returned() && failure_order(process, rank, port).is_none() {
             rank.admit(process, port);
         } else {
             self.admit_all(false, port);
@@ -209,11 +211,16 @@ impl<'a> Processes<'a> {
     /// Admits all news, and says whether there was any. A rank that is away can return at any
     /// moment, so its news counts only `at_rest`, when nothing else is under way.
     pub fn admit_all(&mut self, at_rest: bool, port: &mut Port<'_, '_>) -> bool {
-        let due = self.live().filter(|(_, rank)| {
-            rank.has_news() && (at_rest || !rank.watch.is_away() || failure_order(rank).is_some())
+        let due = self.live().filter(|(process, rank)| {
+            rank.has_news()
+                && (at_rest
+                    || !rank.watch.is_away()
+                    || failure_order(*process, rank, port).is_some())
         });
         let mut due: Vec<_> = due.collect();
-        due.sort_by_cached_key(|(_, rank)| failure_order(rank).unwrap_or((u8::MAX, 0)));
+        due.sort_by_cached_key(|(process, rank)| {
+            failure_order(*process, rank, port).unwrap_or((u8::MAX, 0))
+        });
         due.iter_mut().for_each(|(process, rank)| rank.admit(*process, port));
         !due.is_empty()
     }
@@ -290,11 +297,11 @@ impl<'a> Processes<'a> {
 
 /// Sorts failed ranks by how likely each is the first cause. When a rank dies, MPI aborts its
 /// peers.
-fn failure_order(rank: &Rank) -> Option<(u8, u64)> {
+fn failure_order(process: ProcessId, rank: &Rank, port: &Port<'_, '_>) -> Option<(u8, u64)> {
     let aborts = rank.request() == Some(Call::Abort);
     match rank.exit {
         None if !aborts => None,
-        Some(Status::SUCCESS) if !aborts && !rank.tap.owes_finalize() => None,
+        Some(Status::SUCCESS) if !aborts && !port.owes_finalize(process) => None,
         _ if rank.stderr.last_words().assertion.is_some() => Some((0, 0)),
         _ if aborts => Some((4, rank.written_at)),
         Some(Status::Signalled(signal)) if i32::from(signal) == libc::SIGPIPE => Some((3, 0)),

@@ -16,9 +16,6 @@ use crate::wire::Quoted;
 use crate::{Answer, Call, JobId, NodeId, ProcessId, Rank, Reply, Spawn, Status};
 pub(super) use fences::Fences;
 
-/// The launcher's status when a program cannot be started, as in a shell.
-const NOT_STARTED: u8 = 127;
-
 #[derive(Debug)]
 pub(super) struct Root {
     pub jobs: Vec<RootJob>,
@@ -183,7 +180,7 @@ impl Root {
                 self.kill(id, shared);
                 self.tell(ticket, Call::Spawn, Answer::failed("program_not_started"), shared);
             }
-            (None, false) if id == JobId(0) => self.end(Some(NOT_STARTED), shared),
+            (None, false) if id == JobId(0) => self.end(Some(Status::NOT_STARTED.code()), shared),
             (None, _) => {}
         }
     }
