@@ -1,4 +1,25 @@
 //! The text of pmisim's built-in vendor models.
 
+macro_rules! models {
+    ($($name:literal,)*) => { &[$(($name, include_str!(concat!("../", $name, ".toml"))),)*] };
+}
+
 /// Each model's name and TOML text.
-pub const ALL: &[(&str, &str)] = &[("reference", include_str!("../reference.toml"))];
+pub const ALL: &[(&str, &str)] = models![
+    "reference",
+    "hydra-3.2.1",
+    "hydra-3.4.3",
+    "hydra-4.0.3",
+    "hydra-4.1.2",
+    "hydra-4.2.3",
+    "hydra-4.3.2",
+    "hydra-5.0.2",
+    "gforker-5.0.2",
+    "intel-2021.17",
+    "slurm-22.05.8",
+    "flux",
+    "slurm-2011",
+    "cray-2011",
+    "cray-2017",
+    "cray-pals",
+];

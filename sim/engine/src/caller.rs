@@ -4,6 +4,7 @@
 use std::ops::ControlFlow;
 
 use pmisim_proto::client::{Client, Error, Hello, Pending};
+use pmisim_proto::server::Lane;
 use pmisim_proto::wire::{Decoder, Frame};
 use pmisim_proto::{Answer, Call, Envelope, ProcessId, Reply, Request};
 
@@ -76,7 +77,7 @@ impl Caller {
             None => Link::Open,
         };
         let believed = launch.believed();
-        Self { client: Client::new(believed.rank, believed.size), link }
+        Self { client: Client::new(believed.rank, believed.size, launch.jobid().as_deref()), link }
     }
 
     #[inline]
@@ -90,16 +91,23 @@ impl Caller {
         }
         turn.out.clear();
         let (opens, mut ticket) = (matches!(operation, Operation::Init(_)), Ticket::Nothing);
+        let settings = turn.port.settings;
         let pending = match operation {
-            Operation::Init(hello) => self.client.init(hello, turn.out),
+            Operation::Init(hello) => self.client.init(hello, settings, turn.out)?,
             Operation::Call(request) => {
+                self.client.admit(&request, settings)?;
                 ticket = turn.port.observe(turn.process, &request);
-                self.client.call(request, turn.out)?
+                self.client.call(request, settings, turn.out)?
             }
             Operation::Binary(mut request) => {
                 let pending = match &request {
-                    Request::Put { key, value, .. } => self.client.put_binary(key, value, turn.out),
-                    Request::Get { kvsname, key } => self.client.get_binary(kvsname, key, turn.out),
+                    Request::Put { key, value, .. } => {
+                        self.client.put_binary(key, value, settings, turn.out)?
+                    }
+                    Request::Get { kvsname, key } => {
+                        self.client.admit(&request, settings)?;
+                        self.client.get_binary(kvsname, key, turn.out)
+                    }
                     _ => unreachable!("only puts and gets are binary"),
                 };
                 // The data is not what the key itself holds, so it is checked under another name.
@@ -138,6 +146,7 @@ impl Caller {
         turn.out.clear();
         let result = self.client.handle_reply(&mut flight.pending, answer, turn.out);
         if !turn.out.is_empty() {
+            turn.port.network.delay(Lane::Request(turn.process), flight.pending.pause());
             turn.port.send(turn.process, flight.pending.call(), turn.out);
         }
         let result = result?;

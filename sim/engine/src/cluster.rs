@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::hint::black_box;
 
 use pmisim_proto::server::{Alarm, Hosts, Jobs, Lane, Output, Party, Server};
-use pmisim_proto::{App, JobId, NodeId, ProcessId, Status, hash};
+use pmisim_proto::settings::{LostProxy, SpawnReply};
+use pmisim_proto::{App, JobId, NodeId, ProcessId, Settings, Status, hash};
 
 use crate::fault::Kind;
 use crate::ledger::{Ledger, Life};
@@ -18,6 +19,9 @@ use crate::{
 
 /// Virtual time after which a run is given up. Only ranks that never stop get this far.
 const MAX_TIME: Millis = 7 * 24 * 3600 * 1000;
+
+/// How long after it has answered a spawn a launcher learns that the program cannot be started.
+const FAILED_EXEC: Millis = 200;
 
 /// What a run needs beyond its scenario.
 pub struct Setup<'a> {
@@ -49,10 +53,11 @@ pub enum Ending {
 /// need a driver: [`advance`](Self::advance); admit what they did through [`port`](Self::port);
 /// if they did nothing, [`release`](Self::release); and in the end [`conclude`](Self::conclude).
 pub struct Cluster<'a> {
-    pub(crate) server: Server,
+    pub(crate) server: Server<'a>,
+    settings: &'a Settings,
     pub(crate) network: Network<'a>,
-    pub(crate) finished: Option<u8>,
-    /// Proxies, or the root, that have died.
+    pub(crate) finished: Option<Status>,
+    /// The proxies that have died.
     pub(crate) dead: BTreeSet<Party>,
     oracle: Oracle,
     env: Vec<(String, Option<String>)>,
@@ -64,7 +69,8 @@ impl<'a> Cluster<'a> {
         let ledger = Ledger { tracer: setup.tracer, ..Ledger::default() };
         Self {
             network: Network::new(setup.hosts.count(), &scenario.faults, setup.chooser, ledger),
-            server: Server::new(scenario.model.settings, setup.hosts, setup.prefix, setup.apps),
+            server: Server::new(&scenario.model.settings, setup.hosts, setup.prefix, setup.apps),
+            settings: &scenario.model.settings,
             finished: None,
             dead: BTreeSet::new(),
             oracle: Oracle::default(),
@@ -114,7 +120,12 @@ impl<'a> Cluster<'a> {
     /// Where ranks act.
     #[inline]
     pub fn port(&mut self) -> Port<'_, 'a> {
-        Port { network: &mut self.network, oracle: &mut self.oracle, jobs: self.server.jobs() }
+        Port {
+            network: &mut self.network,
+            oracle: &mut self.oracle,
+            jobs: self.server.jobs(),
+            settings: self.settings,
+        }
     }
 
     /// The jobs so far.
@@ -122,8 +133,8 @@ impl<'a> Cluster<'a> {
         self.server.jobs()
     }
 
-    /// The launcher's exit code, once it has exited.
-    pub fn launcher_status(&self) -> Option<u8> {
+    /// How the launcher ended, once it has.
+    pub fn launcher_status(&self) -> Option<Status> {
         self.finished
     }
 
@@ -164,8 +175,12 @@ impl<'a> Cluster<'a> {
             page.events().for_each(|(what, _)| self.prefetch(what, ranks));
             for (what, bytes) in page.events() {
                 self.network.in_flight -= bytes.len();
-                if !self.is_over() && !self.is_for_the_dead(what) {
+                if self.is_over() {
+                    continue;
+                } else if !self.is_for_the_dead(what) {
                     self.deliver(what, bytes, ranks);
+                } else if let What::Exit(orphan) = what {
+                    self.notice_death(self.jobs().seat(orphan).node);
                 }
             }
             self.network.agenda.recycle(page);
@@ -261,11 +276,10 @@ impl<'a> Cluster<'a> {
                 Output::Launch(node, job) => self.launch(node, job, ranks),
                 Output::Kill(process) => self.kill(process, ranks),
                 Output::Alarm(alarm, party, text) => self.raise(alarm, party, text),
+                Output::Died(node) => self.bury_proxy(node),
                 Output::Finished(status) => {
-                    self.network
-                        .ledger
-                        .trace(|| format!("the launcher exited with status {status}"));
-                    self.finished = Some(status);
+                    self.network.ledger.trace(|| format!("the launcher {status}"));
+                    self.finished.get_or_insert(status);
                 }
             }
         }
@@ -276,11 +290,14 @@ impl<'a> Cluster<'a> {
         network.make_room(jobs.process_count() as usize);
         self.oracle.make_room(jobs.process_count() as usize);
         network.ledger.launches.resize(jobs.count() as usize, network.ledger.step);
-        let (mut started, given) = (0, self.env.len());
+        let (mut started, settings) = (0, self.settings);
+        let mut env = self.env.clone();
+        env.retain(|(name, _)| node == NodeId(0) || settings.forwards(name));
+        let given = env.len();
         for &process in jobs[job].on_node(node) {
-            let close_fd = network.apply_at_launch(process, &mut self.env, jobs);
-            let launched = ranks.launch(&Launch { process, jobs, env: &self.env, close_fd });
-            self.env.truncate(given);
+            let close_fd = network.apply_at_launch(process, &mut env, jobs);
+            let launched = ranks.launch(&Launch { process, jobs, settings, env: &env, close_fd });
+            env.truncate(given);
             if let Err(why) = launched {
                 let text = format!("could not be started: {why}");
                 let sentence = format!("{} {text}", name(Party::Process(process), jobs));
@@ -289,6 +306,9 @@ impl<'a> Cluster<'a> {
                 if job == JobId(0) {
                     network.ledger.fail(Verdict::Unknown, Party::Process(process), text);
                 } else {
+                    if settings.spawn_reply == SpawnReply::AtOnce {
+                        network.delay(Lane::Up(node), FAILED_EXEC);
+                    }
                     network.ledger.not_started.get_or_insert(Event {
                         step: network.ledger.step,
                         text: sentence,
@@ -323,15 +343,13 @@ impl<'a> Cluster<'a> {
         let verdict = match alarm {
             Alarm::Error => Verdict::Error,
             Alarm::Assertion => Verdict::Assertion,
+            Alarm::Crash => Verdict::Crash,
             Alarm::Limit => Verdict::Unknown,
         };
         self.network
             .ledger
             .trace(|| format!("the server notes: {} {text}", name(party, self.server.jobs())));
         self.network.ledger.fail(verdict, party, text);
-        if alarm == Alarm::Assertion {
-            self.bury_daemon(party, Status::ABORTED);
-        }
     }
 
     #[cold]
@@ -341,25 +359,37 @@ impl<'a> Cluster<'a> {
             return self.port().end(process, status);
         }
         self.network.ledger.fail(Verdict::of_failed(status), party, status.to_string());
-        self.bury_daemon(party, status);
+        match party {
+            Party::Proxy(node) => self.bury_proxy(node),
+            _ => self.finished = Some(Status::Exited(status.code())),
+        }
     }
 
-    fn bury_daemon(&mut self, party: Party, status: Status) {
-        self.dead.insert(party);
-        let Party::Proxy(node) = party else { return self.finished = Some(status.code()) };
-        self.network.close(Lane::Up(node));
-        let jobs = self.server.jobs();
-        for &process in (0..jobs.count()).flat_map(|job| jobs[JobId(job)].on_node(node)) {
-            if self
-                .network
-                .ledger
-                .records
-                .get(process.index())
-                .is_some_and(|record| record.life == Life::Alive)
-            {
-                self.network.close(Lane::Reply(process));
-            }
+    fn bury_proxy(&mut self, node: NodeId) {
+        self.dead.insert(Party::Proxy(node));
+        self.notice_death(node);
+        let orphans: Vec<_> = self.alive_on(node).collect();
+        orphans.into_iter().for_each(|orphan| self.network.close(Lane::Reply(orphan)));
+    }
+
+    /// Lets the root see that a dead proxy's link has closed, if it can by now.
+    fn notice_death(&mut self, node: NodeId) {
+        let is_noticed = match self.settings.lost_proxy {
+            LostProxy::AfterOrphans => self.alive_on(node).next_back().is_none(),
+            lost_proxy => lost_proxy == LostProxy::AtOnce,
+        };
+        if is_noticed {
+            self.network.close(Lane::Up(node));
         }
+    }
+
+    fn alive_on(&self, node: NodeId) -> impl DoubleEndedIterator<Item = ProcessId> {
+        let (jobs, records) = (self.server.jobs(), &self.network.ledger.records);
+        let processes =
+            (0..jobs.count()).flat_map(move |job| jobs[JobId(job)].on_node(node)).copied();
+        processes.filter(|process| {
+            records.get(process.index()).is_some_and(|record| record.life == Life::Alive)
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
+use pmisim_proto::settings::Invalid;
 use serde::de::DeserializeOwned;
 
 use crate::Millis;
@@ -12,6 +13,9 @@ use crate::Millis;
 pub const MAX_FILE: usize = 16 << 20;
 /// The longest delay or sleep: a day.
 const MAX_MILLIS: Millis = 24 * 3600 * 1000;
+
+/// The most choices that an error lists.
+const MOST_LISTED: usize = 40;
 
 /// A mistake in a scenario, a model or a fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +44,7 @@ impl InputError {
             Some(near) if strsim::damerau_levenshtein(near, &word.to_lowercase()) <= 2 => {
                 format!("did you mean `{near}`?")
             }
+            Some(near) if known.len() > MOST_LISTED => format!("the nearest is `{near}`"),
             Some(near) => format!("the nearest is `{near}`; the choices are {}", known.join(", ")),
             None => format!("no {what} is possible here"),
         };
@@ -67,6 +72,17 @@ impl InputError {
         });
         self.span.get_or_insert(found.unwrap_or(span));
         self
+    }
+}
+
+impl From<Invalid> for InputError {
+    fn from(invalid: Invalid) -> Self {
+        match invalid {
+            Invalid::Unknown { what, word, known } => {
+                Self::unknown(what, &word, known.iter().map(|word| &**word))
+            }
+            Invalid::Other(message) => Self::new(message),
+        }
     }
 }
 
@@ -151,7 +167,7 @@ pub(crate) fn read_toml<T: DeserializeOwned>(source: &str) -> Result<T, InputErr
 }
 
 /// serde lists the valid words in backquotes after the unknown one.
-fn toml_error(error: toml::de::Error) -> InputError {
+pub(crate) fn toml_error(error: toml::de::Error) -> InputError {
     let mut quoted = error.message().split('`').skip(1).step_by(2);
     let what = [("unknown field", "key"), ("unknown variant", "value")]
         .into_iter()

@@ -30,7 +30,7 @@ pub use ledger::TraceEntry;
 pub use outcome::{Event, Note, Outcome, Verdict};
 pub use port::Port;
 pub use ranks::{Activity, Input, LastWords, Launch, Ranks};
-pub use scenario::{Expectation, Model, Scenario};
+pub use scenario::{Basis, Evidence, Expectation, Model, Scenario};
 pub use tap::Tap;
 pub use tasks::Pmi;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hashbrown::HashTable;
 use pmisim_proto::server::{Jobs, Party};
 use pmisim_proto::wire::Quoted;
-use pmisim_proto::{Answer, Group, JobId, ProcessId, Request, hash, mapping};
+use pmisim_proto::{Answer, Group, JobId, ProcessId, Request, Settings, hash, mapping};
 
 use crate::ranges::name;
 
@@ -61,11 +61,25 @@ impl Oracle {
     }
 
     #[inline]
-    pub fn observe(&mut self, process: ProcessId, request: &Request<'_>, jobs: &Jobs) -> Ticket {
+    pub fn observe(
+        &mut self,
+        process: ProcessId,
+        request: &Request<'_>,
+        jobs: &Jobs,
+        settings: &Settings,
+    ) -> Ticket {
         let (seat, (entered, left)) = (jobs.seat(process), &mut self.epochs[process.index()]);
         let (job, node) = (u64::from(seat.job.0), u64::from(seat.node.0 + 1) << 32);
         let within = |scope, key: &[u8]| scoped(hash(0, key), scope);
+        let prefix = settings.local_prefix.as_bytes();
+        let is_local = |key: &[u8]| !prefix.is_empty() && key.starts_with(prefix);
         let (key, value, epoch) = match request {
+            Request::Put { key, value, .. } if is_local(key) => {
+                (within(job | node, key), value, NEVER)
+            }
+            Request::Get { key, .. } if is_local(key) => {
+                return Ticket::Get(within(job | node, key), 0);
+            }
             Request::Put { key, value, .. } => (within(job, key), value, *entered),
             Request::PutNodeAttr { key, value } => (within(job | node, key), value, NEVER),
             Request::Publish { service, port } => (within(NAMES, service), port, NEVER),

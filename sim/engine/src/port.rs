@@ -2,7 +2,7 @@
 
 use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::wire::{Frame, Quoted};
-use pmisim_proto::{Answer, Call, Identity, ProcessId, Request, Status};
+use pmisim_proto::{Answer, Call, Identity, ProcessId, Request, Settings, Status};
 
 use crate::ledger::Life;
 use crate::network::{Network, What};
@@ -15,6 +15,7 @@ pub struct Port<'p, 'a> {
     pub(crate) network: &'p mut Network<'a>,
     pub(crate) oracle: &'p mut Oracle,
     pub(crate) jobs: &'p Jobs,
+    pub(crate) settings: &'a Settings,
 }
 
 impl<'p> Port<'p, '_> {
@@ -43,8 +44,9 @@ impl<'p> Port<'p, '_> {
 
     /// Checks who a process believes it is, now that it has opened its connection.
     pub(crate) fn check_identity(&mut self, process: ProcessId, believed: Identity) {
-        if believed != self.jobs.identity(process) {
-            let Identity { rank, size, appnum } = believed;
+        let (truth, Identity { rank, size, appnum }) = (self.jobs.identity(process), believed);
+        let appnum = if appnum == Identity::NO_APPNUM { truth.appnum } else { appnum };
+        if (Identity { rank, size, appnum }) != truth {
             self.fail(
                 process,
                 Verdict::Wrong,
@@ -151,7 +153,7 @@ impl<'p> Port<'p, '_> {
 
     #[inline]
     pub(crate) fn observe(&mut self, process: ProcessId, request: &Request<'_>) -> Ticket {
-        self.oracle.observe(process, request, self.jobs)
+        self.oracle.observe(process, request, self.jobs, self.settings)
     }
 
     /// Checks the answer to an [observed](Self::observe) request that has succeeded.

@@ -1,7 +1,7 @@
 //! What a cluster needs from whatever plays its ranks.
 
 use pmisim_proto::server::{Jobs, MAX_PROCESSES, Wait};
-use pmisim_proto::{Call, Identity, ProcessId, Rank, Status};
+use pmisim_proto::{Call, Identity, NodeId, ProcessId, Rank, Settings, Status};
 
 use crate::Port;
 
@@ -40,13 +40,15 @@ pub struct Launch<'a> {
     pub process: ProcessId,
     /// Its job, node and program are in here.
     pub jobs: &'a Jobs,
+    /// The model's settings.
+    pub settings: &'a Settings,
     /// Variables to set or, with no value, to remove, after all others.
     pub env: &'a [(String, Option<String>)],
     /// Whether the descriptor that `PMI_FD` names is closed.
     pub close_fd: bool,
 }
 
-impl Launch<'_> {
+impl<'a> Launch<'a> {
     /// What [`env`](Self::env) makes of a variable, if it touches it.
     pub(crate) fn changed(&self, name: &str) -> Option<Option<&str>> {
         self.env.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.as_deref())
@@ -65,17 +67,26 @@ impl Launch<'_> {
     }
 
     /// The variables that a launcher gives a rank, `PMI_FD` aside.
-    pub fn variables(&self) -> Vec<(&'static str, String)> {
-        let (identity, job) = (self.jobs.identity(self.process), self.jobs.job_of(self.process));
-        let locals = job.on_node(self.jobs.seat(self.process).node);
-        let mut variables = vec![
-            ("PMI_RANK", identity.rank.to_string()),
-            ("PMI_SIZE", identity.size.to_string()),
-            ("MPI_LOCALNRANKS", locals.len().to_string()),
-            ("MPI_LOCALRANKID", locals.partition_point(|&other| other < self.process).to_string()),
-        ];
-        variables.extend(job.parent.map(|_| ("PMI_SPAWNED", "1".to_owned())));
-        variables
+    pub fn variables(&self) -> Vec<(&'a str, String)> {
+        self.jobs.variables(self.process, self.settings)
+    }
+
+    /// `PMI_JOBID`.
+    #[inline]
+    pub(crate) fn jobid(&self) -> Option<Vec<u8>> {
+        const NAME: &str = "PMI_JOBID";
+        let given = || self.variables().into_iter().find(|variable| variable.0 == NAME);
+        match self.changed(NAME) {
+            Some(value) => value.map(Vec::from),
+            None => {
+                self.settings.variables.defines(NAME).then(given)?.map(|variable| variable.1.into())
+            }
+        }
+    }
+
+    /// Whether a variable of the launcher's own reaches the process.
+    pub fn inherits(&self, name: &str) -> bool {
+        self.jobs.seat(self.process).node == NodeId(0) || self.settings.forwards(name)
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Tap {
     open: Vec<Open>,
     threaded: bool,
     garbled: bool,
+    /// Whether the server's answers depend on how the bytes are cut.
+    keeps_cuts: bool,
 }
 
 #[derive(Debug)]
@@ -46,12 +48,16 @@ impl Tap {
             open,
             threaded: false,
             garbled: false,
+            keeps_cuts: launch.settings.sees_writes(),
         }
     }
 
     /// Takes bytes that the process wrote. Each request goes on once it is whole, so that how the
-    /// process cuts its writes cannot change the run.
+    /// process cuts its writes cannot change the run; unless the model is one that it does change.
     pub fn handle_written(&mut self, process: ProcessId, bytes: &[u8], port: &mut Port<'_, '_>) {
+        if self.keeps_cuts {
+            return self.pass_on(process, bytes, port);
+        }
         self.unsent.extend_from_slice(bytes);
         let (mut decoder, mut sent) = (std::mem::take(&mut self.requests), 0);
         if !self.garbled {
@@ -71,6 +77,21 @@ impl Tap {
         }
     }
 
+    /// Sends bytes on as they are, as the first call that they complete.
+    fn pass_on(&mut self, process: ProcessId, bytes: &[u8], port: &mut Port<'_, '_>) {
+        let (mut decoder, mut first) = (std::mem::take(&mut self.requests), None);
+        let fed = decoder.feed(bytes, |frame| {
+            first = first.or(Some(self.note(process, frame, port)));
+            ControlFlow::Continue(())
+        });
+        if fed.is_ok() {
+            self.requests = decoder;
+        }
+        if !bytes.is_empty() {
+            port.send(process, first.unwrap_or(Call::Other), bytes);
+        }
+    }
+
     /// Sends on the start of a request whose rest is not coming.
     pub fn flush(&mut self, process: ProcessId, port: &mut Port<'_, '_>) {
         if !self.unsent.is_empty() {
@@ -81,7 +102,7 @@ impl Tap {
 
     /// The start of a request that the process has not finished writing.
     pub fn unfinished(&self) -> &[u8] {
-        &self.unsent
+        if self.keeps_cuts { self.requests.unread() } else { &self.unsent }
     }
 
     fn note(&mut self, process: ProcessId, frame: Frame<'_>, port: &mut Port<'_, '_>) -> Call {
@@ -109,7 +130,9 @@ impl Tap {
                 let is_for = |open: &Open| {
                     let same_tag =
                         reply.tag().is_none_or(|tag| tag == open.tag.unwrap_or(0).into());
-                    open.call == reply.call && open.thrid.as_deref() == envelope.thrid && same_tag
+                    let same_thread =
+                        envelope.thrid.is_none() || open.thrid.as_deref() == envelope.thrid;
+                    open.call == reply.call && same_thread && same_tag
                 };
                 let open = self.open.remove(self.open.iter().position(is_for)?);
                 if !matches!(reply.answer, Answer::Failed(_)) {

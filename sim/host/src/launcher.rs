@@ -18,20 +18,23 @@ use rustix::fs::{Access, access};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::keeper::{Keeper, Recipe};
+use crate::libraries::{Installer, Libraries, SEARCH_PATH};
 use crate::segments::Segments;
 
 /// The most real processes at one time.
 pub const MAX_RANKS: u32 = 4096;
 
 /// Left by an outer launcher, these would send a rank to that one.
-const OUTER: [&str; 5] = ["PMI_SPAWNED", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMI_TOTALVIEW"];
+const OUTER: [&str; 2] = ["PMI_PORT", "PMI_ID"];
+
+/// A login on another node sets these, whatever the launcher forwards.
+const LOGIN: [&str; 6] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "USER"];
 
 /// Simulated nodes have no address but loopback's. Without this, MPICH's ch3 looks the host name
 /// up.
 const LOOPBACK: (&str, &str) = ("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "127.0.0.1");
 
 /// A job of real programs.
-#[derive(Debug)]
 pub struct Job<'a> {
     /// The model, faults, variables and seed. Its steps and layout are not used.
     pub scenario: &'a Scenario,
@@ -41,6 +44,8 @@ pub struct Job<'a> {
     pub programs: Vec<Program>,
     /// A command whose process calls [`keep`](crate::keep).
     pub keeper: Command,
+    /// Writes the model's libraries.
+    pub libraries: Installer<'a>,
 }
 
 /// One program of a job.
@@ -60,6 +65,7 @@ pub(crate) struct Launcher {
     pub keeper: Keeper,
     /// The variables of each of the first job's programs.
     env: Vec<Vec<(String, String)>>,
+    libraries: Libraries,
     segments: Segments,
     null: File,
     running: BTreeMap<ProcessId, i32>,
@@ -96,11 +102,21 @@ pub(crate) fn unique_prefix() -> String {
     format!("kvs_{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
+/// The nodes, which are all this machine.
+pub(crate) fn here(hosts: Hosts) -> Hosts {
+    hosts.on_machine(rustix::system::uname().nodename().to_string_lossy().into_owned())
+}
+
 impl Launcher {
     /// Also returns the pipe on which the keeper reports exits.
-    pub fn new(keeper: Command, programs: &[Program]) -> io::Result<(Self, PipeReader)> {
+    pub fn new(
+        keeper: Command,
+        programs: &[Program],
+        libraries: Installer<'_>,
+    ) -> io::Result<(Self, PipeReader)> {
         let segments = Segments::new();
-        let (keeper, notices) = Keeper::start(keeper)?;
+        let (mut keeper, notices) = Keeper::start(keeper)?;
+        let libraries = Libraries::new(libraries, &mut keeper)?;
         // Raised after the keeper has started, so that ranks get the user's limit.
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
@@ -109,6 +125,7 @@ impl Launcher {
             Self {
                 keeper,
                 env,
+                libraries,
                 segments,
                 null: File::open("/dev/null")?,
                 running: BTreeMap::new(),
@@ -131,18 +148,7 @@ impl Launcher {
             launch.jobs.job_of(launch.process),
             launch.jobs.identity(launch.process).appnum as usize,
         );
-        let (app, mut given) = (&job.apps[appnum], launch.variables());
-        given.extend(
-            std::env::var_os(LOOPBACK.0).is_none().then(|| (LOOPBACK.0, LOOPBACK.1.to_owned())),
-        );
-        let own = self.env.get(appnum).filter(|_| job.parent.is_none()).into_iter().flatten();
-        let env = OUTER
-            .map(|name| (name, None))
-            .into_iter()
-            .chain(given.iter().map(|(name, value)| (*name, Some(value))))
-            .chain(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())))
-            .chain(own.map(|(name, value)| (name.as_str(), Some(value))));
-
+        let app = &job.apps[appnum];
         let name = OsStr::from_bytes(&app.program);
         let directory = app.info("wdir").map(|wdir| Path::new(OsStr::from_bytes(wdir)));
         let named = |path: &OsStr, error| {
@@ -152,8 +158,11 @@ impl Launcher {
             access(directory.join("."), Access::EXEC_OK)
                 .map_err(|error| named(directory.as_os_str(), io::Error::from(error)))?;
         }
+        let executable = locate(name, app.info("path"), directory);
+        let (env, variables) =
+            self.environment(launch, &directory.unwrap_or(Path::new(".")).join(&executable));
         let recipe = Recipe {
-            executable: locate(name, app.info("path"), directory).into(),
+            executable: executable.into(),
             argv: [&app.program]
                 .into_iter()
                 .chain(&app.args)
@@ -161,7 +170,7 @@ impl Launcher {
                 .map(OsString::from_vec)
                 .collect(),
             directory: directory.map(Into::into),
-            env: env.map(|(name, value)| (name.into(), value.map(Into::into))).collect(),
+            env,
             close_fd: launch.close_fd,
         };
         let ((socket, theirs), stdin) = (UnixStream::pair()?, io::stdin());
@@ -172,8 +181,50 @@ impl Launcher {
             .map_err(|error| named(name, error))?;
         self.running.insert(launch.process, pid);
         socket.set_nonblocking(true)?;
-        let variables = given.iter().map(|(name, value)| format!(" {name}={value}")).collect();
         Ok(Started { pid, socket, variables })
+    }
+
+    /// The changes to this process's environment that make a rank's, and those of pmisim's own
+    /// making as text.
+    fn environment(
+        &mut self,
+        launch: &Launch<'_>,
+        executable: &Path,
+    ) -> (Vec<(OsString, Option<OsString>)>, String) {
+        let is_withheld = |name: &str| {
+            let is_cleared = OUTER.contains(&name)
+                || launch.settings.cleared.0.iter().any(|cleared| cleared == name);
+            is_cleared || !(launch.inherits(name) || LOGIN.contains(&name) || name == "PMI_FD")
+        };
+        let withheld = std::env::vars_os()
+            .map(|pair| pair.0)
+            .filter(|name| is_withheld(&name.to_string_lossy()));
+        let mut env: Vec<_> = withheld.map(|name| (name, None)).collect();
+        let mut given = launch.variables();
+        given.extend(
+            std::env::var_os(LOOPBACK.0).is_none().then(|| (LOOPBACK.0, LOOPBACK.1.to_owned())),
+        );
+        let is_first_job = launch.jobs.job_of(launch.process).parent.is_none();
+        let own = self
+            .env
+            .get(launch.jobs.identity(launch.process).appnum as usize)
+            .filter(|_| is_first_job);
+        let changes = (given.iter().map(|(name, value)| (*name, Some(value))))
+            .chain(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())))
+            .chain(own.into_iter().flatten().map(|(name, value)| (name.as_str(), Some(value))));
+        env.extend(changes.map(|(name, value)| (name.into(), value.map(Into::into))));
+
+        let mut text: String =
+            given.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+        let changed = env.iter().rfind(|pair| pair.0 == SEARCH_PATH).map(|pair| pair.1.clone());
+        let search_path = changed.unwrap_or_else(|| std::env::var_os(SEARCH_PATH));
+        if let Some(path) =
+            self.libraries.search_path(executable, search_path.as_deref(), launch.settings)
+        {
+            text += &format!(", and the model's libraries at the end of {SEARCH_PATH}");
+            env.push((SEARCH_PATH.into(), Some(path)));
+        }
+        (env, text)
     }
 
     /// Notes a process's shared memory before it gets a reply that could make it crash, after which

@@ -9,13 +9,15 @@
 mod free;
 mod keeper;
 mod launcher;
+mod libraries;
 mod segments;
 mod stepped;
 mod tree;
 
-pub use free::{Exit, mpiexec};
+pub use free::{Exit, die_of, mpiexec};
 pub use keeper::keep;
 pub use launcher::{Job, MAX_RANKS, Program};
+pub use libraries::Installer;
 use pmisim_engine::Ending;
 pub use stepped::{Stepping, run};
 

@@ -37,7 +37,8 @@
 //! ```
 
 pub use pmisim_engine::{
-    Event, Expectation, Fault, InputError, Model, Note, Outcome, Pmi, Scenario, TraceEntry, Verdict,
+    Basis, Event, Evidence, Expectation, Fault, InputError, Model, Note, Outcome, Pmi, Scenario,
+    TraceEntry, Verdict,
 };
 pub use pmisim_proto::client::Error as CallError;
 pub use pmisim_proto::{

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::wire::Wire;
+
 macro_rules! calls {
     ($($(#[$doc:meta])* $call:ident $name:literal
         $(, one $request1:literal $reply1:literal)? $(, two $request2:literal $reply2:literal)?;)*
@@ -123,6 +125,13 @@ calls! {
     Exit "exit";
     /// Bytes that are none of the above.
     Other "other";
+}
+
+impl Call {
+    /// The commands of the request and of the reply in one wire format.
+    pub(crate) fn commands(self, wire: Wire) -> Option<(&'static [u8], &'static [u8])> {
+        if wire == Wire::One { self.commands1() } else { self.commands2() }
+    }
 }
 
 impl fmt::Display for Call {

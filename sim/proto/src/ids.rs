@@ -79,6 +79,8 @@ impl Status {
     pub const KILLED: Self = Self::Signalled(9);
     /// Death by `SIGABRT`, as after a failed `assert`.
     pub const ABORTED: Self = Self::Signalled(6);
+    /// Death by `SIGSEGV`.
+    pub const SEGFAULTED: Self = Self::Signalled(11);
 
     /// The status as a shell reports it.
     pub fn code(self) -> u8 {

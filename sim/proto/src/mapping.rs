@@ -4,6 +4,8 @@
 //! block after block, and starts again if ranks are left. Hydra 5 also writes a lone node number
 //! for one rank, and `[...]xN` for a repeated part.
 
+use std::collections::BTreeMap;
+
 use crate::wire::integer;
 use crate::{NodeId, Rank};
 
@@ -19,11 +21,93 @@ pub fn encode(nodes: &[NodeId], limit: usize) -> Option<Vec<u8>> {
     fitting(nodes).or_else(|| fitting(&nodes[..period(nodes)]))
 }
 
-fn blocks(nodes: &[NodeId]) -> Vec<u8> {
-    let runs: Vec<_> = nodes.chunk_by(|a, b| a == b).map(|run| (run[0].0, run.len())).collect();
-    let blocks = runs.chunk_by(|a, b| a.0 + 1 == b.0 && a.1 == b.1);
-    let text: String = blocks.map(|b| format!(",({},{},{})", b[0].0, b.len(), b[0].1)).collect();
-    format!("(vector{text})").into_bytes()
+/// `ranks` ranks on each of `nodes` nodes from `first` on.
+#[derive(Clone, Copy, Debug)]
+struct Block {
+    first: u32,
+    nodes: u32,
+    ranks: u32,
+}
+
+impl Block {
+    /// Takes in a node with this many ranks, if that continues the block.
+    fn extend(&mut self, node: NodeId, ranks: u32) -> bool {
+        let continues = self.first + self.nodes == node.0 && self.ranks == ranks;
+        self.nodes += u32::from(continues);
+        continues
+    }
+
+    fn text(&self) -> String {
+        format!("({},{},{})", self.first, self.nodes, self.ranks)
+    }
+}
+
+fn vector(items: impl Iterator<Item = String>) -> Vec<u8> {
+    format!("(vector,{})", items.collect::<Vec<_>>().join(",")).into_bytes()
+}
+
+/// The mapping as blocks, for every rank.
+pub(crate) fn blocks(nodes: &[NodeId]) -> Vec<u8> {
+    let mut blocks = Vec::<Block>::new();
+    for run in nodes.chunk_by(|a, b| a == b) {
+        if !blocks.last_mut().is_some_and(|last| last.extend(run[0], run.len() as u32)) {
+            blocks.push(Block { first: run[0].0, nodes: 1, ranks: run.len() as u32 });
+        }
+    }
+    vector(blocks.iter().map(Block::text))
+}
+
+/// The mapping with lone ranks and repeated parts. A part can repeat where a node that starts a
+/// block comes again.
+pub(crate) fn repeats(nodes: &[NodeId]) -> Vec<u8> {
+    let item = |block: &Block| match block {
+        Block { first, nodes: 1, ranks: 1 } => first.to_string(),
+        _ => block.text(),
+    };
+    let (mut items, mut open, mut at) = (Vec::new(), Vec::<Block>::new(), 0);
+    // For each node that starts an open block: the block's index, and its first rank.
+    let mut starts = BTreeMap::<NodeId, (usize, usize)>::new();
+    while let Some(&node) = nodes.get(at) {
+        if let Some(&(block, start)) = starts.get(&node) {
+            let part = &nodes[start..at];
+            let times = nodes[start..].chunks(part.len()).take_while(|&next| next == part).count();
+            if times > 1 {
+                let repeated: Vec<_> = open.split_off(block).iter().map(item).collect();
+                items.extend(open.drain(..).map(|block| item(&block)));
+                items.push(format!("[{}]x{times}", repeated.join(",")));
+                (at, starts) = (start + times * part.len(), BTreeMap::new());
+                continue;
+            }
+        }
+        let ranks = nodes[at..].iter().take_while(|&&next| next == node).count();
+        if open.last_mut().is_some_and(|last| last.extend(node, ranks as u32)) {
+            starts.remove(&node);
+        } else {
+            starts.insert(node, (open.len(), at));
+            open.push(Block { first: node.0, nodes: 1, ranks: ranks as u32 });
+        }
+        at += ranks;
+    }
+    vector(items.into_iter().chain(open.iter().map(item)))
+}
+
+/// The mapping for nodes with these numbers of slots, which readers repeat as often as they need.
+pub(crate) fn slots(turns: impl Iterator<Item = (NodeId, u32)>) -> Vec<u8> {
+    let mut blocks = Vec::<Block>::new();
+    for (node, ranks) in turns {
+        match blocks.last_mut() {
+            Some(last) if (last.first, last.nodes) == (node.0, 1) => last.ranks += ranks,
+            last => {
+                if !last.is_some_and(|last| last.extend(node, ranks)) {
+                    blocks.push(Block { first: node.0, nodes: 1, ranks });
+                }
+            }
+        }
+    }
+    if blocks.is_sorted_by(|a, b| (a.first, a.ranks) == (b.first, b.ranks)) {
+        blocks.truncate(1);
+    }
+    vector(blocks.iter().map(Block::text))
 }
 
 /// The length of the shortest prefix whose repetition gives `nodes`, by Knuth, Morris and Pratt.

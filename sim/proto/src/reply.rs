@@ -26,8 +26,13 @@ pub struct Identity {
     pub rank: Rank,
     /// The number of ranks in the job.
     pub size: u32,
-    /// Which of the job's programs it runs.
+    /// Which of the job's programs it runs, or [`NO_APPNUM`](Self::NO_APPNUM).
     pub appnum: u32,
+}
+
+impl Identity {
+    /// What a client believes if the server does not say, which it does with -1.
+    pub const NO_APPNUM: u32 = u32::MAX;
 }
 
 /// The content of a reply.
@@ -133,6 +138,12 @@ impl<'a> Reply<'a> {
             _ => f.text(value).map(Answer::Value),
         };
         Ok(match call {
+            // Slurm's PMI-1 name service sends no `rc`.
+            Call::Publish | Call::Unpublish | Call::Lookup
+                if f.pick(["info"])[0].raw == Some(b"fail") =>
+            {
+                Answer::failed("")
+            }
             Call::Init => {
                 let [major, minor] = pick!("pmi_version", "pmi_subversion");
                 Answer::Version(Version(f.number(major)?, f.number(minor)?))
@@ -141,8 +152,8 @@ impl<'a> Reply<'a> {
                 let [rank, size, appnum, spawner] =
                     pick!("rank", "size", "appnum", "spawner-jobid");
                 let (rank, size) = (Rank(f.number(rank)?), f.number(size)?);
-                // Slurm's application number is -1.
-                let appnum = u32::try_from(f.number_or(appnum, 0_i64)?).unwrap_or(0);
+                let appnum =
+                    u32::try_from(f.number_or(appnum, 0_i64)?).unwrap_or(Identity::NO_APPNUM);
                 Answer::Identity(Identity { rank, size, appnum }, f.optional(spawner))
             }
             Call::Maxes => {

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::wire::{Field, Fields, Frame, Wire, WireError, Writer, integer, push_decimal};
+use crate::settings::Separator;
+use crate::wire::{Field, Fields, Frame, Wire, WireError, Writer, find, integer, push_decimal};
 use crate::{Call, Rank, Spawn, Text};
 
 /// A protocol version.
@@ -118,6 +119,58 @@ impl<'a> Envelope<'a> {
             writer.text("thrid", thrid);
         }
         writer
+    }
+}
+
+/// A request of which only the command has been read.
+#[derive(Debug)]
+pub(crate) struct Opened<'a> {
+    pub frame: Frame<'a>,
+    /// [`Call::Other`] if PMI has no such command.
+    pub call: Call,
+    pub envelope: Envelope<'a>,
+    /// `None` for PMI-1's spawn, which has one field a line.
+    pub fields: Option<Fields<'a>>,
+}
+
+impl<'a> Opened<'a> {
+    #[inline(always)]
+    pub fn new(frame: Frame<'a>, within_value: Separator) -> Result<Self, WireError> {
+        if frame.wire == Wire::One && frame.body.starts_with(b"mcmd=") {
+            return Ok(Self {
+                frame,
+                call: Call::Spawn,
+                envelope: Envelope::default(),
+                fields: None,
+            });
+        }
+        let (command, fields) = Fields::open_as(frame, within_value)?;
+        let call2 = if frame.wire == Wire::Two { Call::of_request2(command) } else { None };
+        // MPICH 4.2 can frame `barrier_in` as PMI-2, and expects a PMI-1 line back.
+        let wire = if call2.is_some() { Wire::Two } else { Wire::One };
+        let call = call2.or_else(|| Call::of_request1(command)).unwrap_or(Call::Other);
+        Ok(Self { frame, call, envelope: Envelope::read(wire, &fields), fields: Some(fields) })
+    }
+
+    #[inline(always)]
+    pub fn read(&self) -> Result<Request<'a>, WireError> {
+        let Some(fields) = &self.fields else {
+            return Ok(Request::Spawn(Spawn::read_blocks(self.frame.body)?.into()));
+        };
+        Request::read(self.call, fields)?
+            .ok_or_else(|| WireError::new("an unknown command", self.frame.body))
+    }
+
+    /// Whether `test` holds of some field's name and value.
+    #[inline]
+    pub fn any(&self, test: impl Fn(&[u8], &[u8]) -> bool) -> bool {
+        match &self.fields {
+            Some(fields) => {
+                fields.clone().any(|field| test(field.name, field.raw.unwrap_or_default()))
+            }
+            None => (self.frame.body.split(|&b| b == b'\n'))
+                .any(|line| find(b'=', line).is_some_and(|at| test(&line[..at], &line[at + 1..]))),
+        }
     }
 }
 
@@ -239,18 +292,8 @@ impl<'a> Request<'a> {
     /// Reads a request. Fields may come in any order, and unknown ones are skipped.
     #[inline(always)]
     pub fn decode(frame: Frame<'a>) -> Result<(Envelope<'a>, Self), WireError> {
-        if frame.wire == Wire::One && frame.body.starts_with(b"mcmd=") {
-            return Ok((Envelope::default(), Self::Spawn(Spawn::read_blocks(frame.body)?.into())));
-        }
-        let (command, fields) = Fields::open(frame)?;
-        let call2 = if frame.wire == Wire::Two { Call::of_request2(command) } else { None };
-        // MPICH 4.2 can frame `barrier_in` as PMI-2, and expects a PMI-1 line back.
-        let wire = if call2.is_some() { Wire::Two } else { Wire::One };
-        let call = call2.or_else(|| Call::of_request1(command)).unwrap_or(Call::Other);
-        match Self::read(call, &fields)? {
-            Some(request) => Ok((Envelope::read(wire, &fields), request)),
-            None => Err(WireError::new("an unknown command", frame.body)),
-        }
+        let opened = Opened::new(frame, Separator::Kept)?;
+        Ok((opened.envelope, opened.read()?))
     }
 
     #[inline(always)]
@@ -368,8 +411,16 @@ impl<'a> Request<'a> {
                 w.number("ring-count", 1).text("ring-left", left).text("ring-right", right)
             }
             Self::Connect { kvsname } | Self::Disconnect { kvsname } => w.text("jobid", kvsname),
-            Self::Abort { code, message } if message.is_empty() => w.number("exitcode", *code),
-            Self::Abort { code, message } => w.number("exitcode", *code).text("message", message),
+            Self::Abort { code, message } => {
+                // Slurm ends a job only for `isworld`.
+                let w = if one { w } else { w.flag("isworld", true) };
+                w.number("exitcode", *code);
+                if message.is_empty() {
+                    w
+                } else {
+                    w.text(if one { "message" } else { "msg" }, message)
+                }
+            }
         };
         if !one && matches!(self.call(), Call::Publish | Call::Unpublish | Call::Lookup) {
             writer.number("infokeycount", 0);

@@ -24,6 +24,8 @@ enum Weight {
     /// Enough for a hang by itself.
     Loss,
     Failure,
+    /// The server has a request, and keeps back the answer.
+    Withheld,
     Departure,
     /// A fault has hit a rank, which may have taken it badly.
     Harm,
@@ -59,16 +61,26 @@ pub(super) fn find(graph: &Graph<'_, '_>, failure: Option<&Failure>) -> Vec<Caus
 
 /// Waits that point at nobody else.
 fn in_waits(graph: &Graph<'_, '_>) -> Vec<Cause> {
-    let (mut causes, mut culprits) = (Vec::new(), Vec::new());
+    let (mut causes, mut culprits, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
     for wait in &graph.waits {
         match &wait.on {
-            Awaited::Server(why) => {
+            Awaited::Root(why) => {
                 causes.push(Cause { weight: Weight::Loss, text: why.clone(), culprits: vec![] })
+            }
+            Awaited::Proxy(why) => ignored.push((why, wait.waiting[0])),
+            Awaited::Put(_, why) => {
+                causes.push(Cause { weight: Weight::Withheld, text: why.clone(), culprits: vec![] })
             }
             Awaited::Any(none) if none.is_empty() => culprits.extend(&wait.waiting),
             _ => {}
         }
     }
+    let ignored = group(ignored.into_iter()).into_iter();
+    causes.extend(ignored.map(|(why, culprits)| Cause {
+        weight: Weight::Withheld,
+        text: why.clone(),
+        culprits,
+    }));
     if !culprits.is_empty() {
         let text = "every rank that could put it waits for it".to_owned();
         causes.push(Cause { weight: Weight::Departure, text, culprits });
@@ -163,6 +175,10 @@ fn on_links(graph: &Graph<'_, '_>) -> Option<Cause> {
     let hits = nodes.iter().filter_map(|&node| worst_hit(graph, Lane::Up(node)));
     let text = match hits.chain(lost_news.map(|(damage, lane, _)| (damage, lane))).max() {
         Some((damage, lane)) => describe(graph, damage, lane),
+        _ if graph.cluster.server.is_stalled() => {
+            "the root awaits the rest of a stray connection's greeting, and hears nobody else"
+                .to_owned()
+        }
         None => format!("nothing passes between the root and {}", fold_nodes(&nodes)),
     };
     Some(Cause { weight: Weight::Loss, text, culprits: vec![] })

@@ -89,7 +89,9 @@ fn line(wait: Wait, jobs: &Jobs) -> String {
         Awaited::Links(nodes) => {
             format!("a message between the root and {}", fold_nodes(&sorted(nodes)))
         }
-        Awaited::Server(_) => "the root".to_owned(),
+        Awaited::Root(_) => "the root".to_owned(),
+        Awaited::Proxy(_) => "a reply".to_owned(),
+        Awaited::Put(..) => "a put".to_owned(),
     };
     format!("{} in {} for {whom}", who_waits(&sorted(wait.waiting), jobs), wait.place)
 }

@@ -36,8 +36,8 @@ impl State {
 /// The processes that a wait is for.
 pub(super) fn awaited(wait: &Wait) -> &[ProcessId] {
     match &wait.on {
-        Awaited::All(processes) | Awaited::Any(processes) => processes,
-        Awaited::Links(_) | Awaited::Server(_) => &[],
+        Awaited::All(processes) | Awaited::Any(processes) | Awaited::Put(processes, _) => processes,
+        Awaited::Links(_) | Awaited::Root(_) | Awaited::Proxy(_) => &[],
     }
 }
 
@@ -110,10 +110,12 @@ impl<'g, 'a> Graph<'g, 'a> {
         let is_free = |process: &ProcessId| free[process.index()];
         match &wait.on {
             Awaited::All(processes) => processes.iter().all(is_free),
-            Awaited::Any(processes) => processes.iter().chain(&wait.waiting).any(is_free),
-            Awaited::Links(_) => false,
+            Awaited::Any(processes) | Awaited::Put(processes, _) => {
+                processes.iter().chain(&wait.waiting).any(is_free)
+            }
+            Awaited::Links(_) | Awaited::Proxy(_) => false,
             // Only a further call from its job could shake the answer loose.
-            Awaited::Server(_) => {
+            Awaited::Root(_) => {
                 let mut job = self.cluster.jobs().job_of(wait.waiting[0]).processes();
                 job.any(|process| matches!(self.state(process), State::Loose(Activity::Busy(_))))
             }

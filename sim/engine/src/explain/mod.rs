@@ -26,7 +26,7 @@ pub(crate) fn conclude(cluster: &Cluster<'_>, ranks: &impl Ranks, ending: Ending
     let mut outcome = Outcome {
         digest: ledger.digest,
         steps: ledger.step,
-        launcher_status: cluster.finished,
+        launcher_status: cluster.finished.map(Status::code),
         notes: ledger.notes.clone(),
         ..Outcome::default()
     };
@@ -82,21 +82,23 @@ fn explain_failure(cluster: &Cluster<'_>, failure: &Failure, outcome: &mut Outco
     if let Party::Process(process) = failure.party {
         outcome.culprits = first_job_ranks(cluster, [process]);
     }
-    if cluster.finished == Some(0) && matches!(failure.verdict, Verdict::Error | Verdict::Crash) {
+    if cluster.finished == Some(Status::SUCCESS)
+        && matches!(failure.verdict, Verdict::Error | Verdict::Crash)
+    {
         outcome.verdict = Verdict::Wrong;
         outcome.summary =
             format!("the launcher exited with status 0 after a failure: {}", outcome.cause);
     }
 }
 
-fn explain_exit(cluster: &Cluster<'_>, status: u8, outcome: &mut Outcome) {
+fn explain_exit(cluster: &Cluster<'_>, status: Status, outcome: &mut Outcome) {
     let injector = &cluster.network.injector;
     let unfired =
         injector.faults.iter().zip(&injector.firings).filter(|(_, firing)| firing.is_none());
     let (fatal, legal): (Vec<_>, Vec<_>) =
         unfired.map(|(fault, _)| fault).partition(|fault| fault.kind.is_fatal());
     (outcome.verdict, outcome.cause) = match fatal.first() {
-        _ if status != 0 => (Verdict::Error, format!("the launcher exited with status {status}")),
+        _ if status != Status::SUCCESS => (Verdict::Error, format!("the launcher {status}")),
         Some(fault) => (
             Verdict::Unknown,
             format!("fault `{fault}` never fired, so the passing job shows nothing"),

@@ -47,6 +47,8 @@ pub(crate) enum Stray {
     Closes,
     Babbles,
     Idles,
+    /// Sends one byte, and then nothing.
+    Stammers,
 }
 
 /// Which messages a fault acts on.

@@ -20,7 +20,11 @@ pub const FAULT_KINDS: [(&str, bool, &str); 17] = [
         true,
         "The message stops `at` a byte, `for` a duration or until nothing else can move",
     ),
-    ("stray", true, "A stranger connects to the root's port and `does` closes, babbles or idles"),
+    (
+        "stray",
+        true,
+        "A stranger connects to the root's port and closes, babbles, idles or stammers",
+    ),
     ("disconnect", false, "The link closes, in place of a request or just after a reply"),
     ("exit", false, "The target exits with a `code`"),
     ("kill", false, "The target dies of a `signal`"),
@@ -34,8 +38,12 @@ pub const FAULT_KINDS: [(&str, bool, &str); 17] = [
     ("env", false, "The rank starts with the variable `name` set to a `value`, or removed"),
 ];
 
-const STRAYS: [(&str, Stray); 3] =
-    [("closes", Stray::Closes), ("babbles", Stray::Babbles), ("idles", Stray::Idles)];
+const STRAYS: [(&str, Stray); 4] = [
+    ("closes", Stray::Closes),
+    ("babbles", Stray::Babbles),
+    ("idles", Stray::Idles),
+    ("stammers", Stray::Stammers),
+];
 
 const ANY: std::ops::RangeInclusive<u32> = 0..=u32::MAX - 1;
 

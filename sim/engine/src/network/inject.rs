@@ -150,6 +150,7 @@ impl Network<'_> {
             Kind::Stray(Stray::Babbles) => {
                 self.schedule(0, What::Stranger, b"GET / HTTP/1.0\r\n\r\n")
             }
+            Kind::Stray(Stray::Stammers) => self.schedule(0, What::Stranger, b"G"),
             Kind::Drop => parcel.copies = 0,
             Kind::Duplicate => parcel.copies += u32::from(parcel.copies > 0),
             Kind::Truncate(at) => parcel.bytes.truncate(place(at, 1)),

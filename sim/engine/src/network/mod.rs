@@ -127,6 +127,16 @@ impl<'a> Network<'a> {
         self.agenda.push(time, what, bytes);
     }
 
+    /// Makes whatever is sent on `lane` next arrive no sooner than this long from now.
+    #[inline]
+    pub fn delay(&mut self, lane: Lane, by: Millis) {
+        if by > 0 {
+            let time = self.agenda.now() + by;
+            let last = self.last_arrival(lane);
+            *last = time.max(*last);
+        }
+    }
+
     #[inline]
     fn last_arrival(&mut self, lane: Lane) -> &mut Millis {
         match lane {

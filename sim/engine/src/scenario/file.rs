@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::str::FromStr;
 
-use pmisim_proto::{Settings, Version};
+use pmisim_proto::Version;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use toml::{Spanned, Table, Value};
 
 use super::{Expectation, Model, Scenario, check_count};
@@ -33,6 +34,9 @@ const SAFE_VARIABLES: [&str; 12] = [
     "PMI_VERSION",
 ];
 
+/// The setting that lists what the launcher gives each rank.
+const VARIABLES: &str = "variables";
+
 type Steps = Vec<Spanned<String>>;
 
 #[derive(Deserialize)]
@@ -55,9 +59,9 @@ struct File {
     steps: Steps,
     #[serde(default)]
     programs: BTreeMap<String, Steps>,
-    /// Read here only so that a mistake is found with its place.
+    /// The model reads these.
     #[serde(rename = "settings")]
-    _settings: Option<Settings>,
+    _settings: Option<IgnoredAny>,
     #[serde(default)]
     env: BTreeMap<Spanned<String>, Spanned<Value>>,
     #[serde(default)]
@@ -83,7 +87,10 @@ impl FromStr for Scenario {
             })
         };
         let mut model = text.maybe(&file.model, |name| Model::built_in(name))?.unwrap_or_default();
-        model.overlay(source)?;
+        let places = model.overlay(source)?;
+        if let Some(place) = places.get(VARIABLES) {
+            check_given(&model).map_err(|error| error.within(source, place.clone()))?;
+        }
         let variable = |(name, value): (&Spanned<String>, &Spanned<Value>)| {
             text.read(name, |name| check_variable(name, None))?;
             let value = text.read(value, |value| {
@@ -226,6 +233,19 @@ fn check_variable(name: &str, value: Option<&str>) -> Result<(), InputError> {
     }
 }
 
+/// A scenario may give ranks the variables of its built-in model, and the safe ones.
+fn check_given(model: &Model) -> Result<(), InputError> {
+    let listed = |model: &Model| {
+        let entry = model.settings.entries().into_iter().find(|entry| entry.name == VARIABLES);
+        entry.map(|entry| entry.text).unwrap_or_default()
+    };
+    let (own, base) = (listed(model), listed(&Model::built_in(model.base)?));
+    own.lines().filter(|line| !base.lines().any(|known| known == *line)).try_for_each(|line| {
+        let (name, value) = line.split_once('=').unwrap_or_default();
+        check_variable(name, Some(&value.replace(['{', '}'], "")))
+    })
+}
+
 fn check_fault(fault: &Fault) -> Result<(), InputError> {
     if let Kind::Env(name, value) = &fault.kind {
         check_variable(name, value.as_deref())
@@ -271,7 +291,12 @@ impl Scenario {
                 }
             }
         }
-        file.table("[settings]", self.model.changes());
+        let mut changes = self.model.changes();
+        if check_given(&self.model).is_err() {
+            changes.retain(|change| change.0 != VARIABLES);
+            left_out.push(format!("the setting `{VARIABLES}`"));
+        }
+        file.table("[settings]", changes);
         let (safe, other): (Vec<_>, _) =
             self.env.iter().partition(|(name, value)| check_variable(name, Some(value)).is_ok());
         left_out.extend(

@@ -1,10 +1,13 @@
 //! A scenario: a cluster, a model, what the ranks run, faults, and the expected verdict.
 
+mod evidence;
 mod file;
 mod model;
+mod overlay;
 
 use std::collections::BTreeMap;
 
+pub use evidence::{Basis, Evidence};
 pub use model::Model;
 use pmisim_proto::App;
 use pmisim_proto::client::Error;
@@ -97,6 +100,9 @@ impl Scenario {
     pub fn hosts(&self) -> Result<Hosts, InputError> {
         for (name, count) in [("n", Some(self.n)), ("nodes", self.nodes), ("ppn", self.ppn)] {
             count.map_or(Ok(()), |count| check_count(name, count.into()))?;
+        }
+        if let Some((_, contradiction)) = self.model.settings.contradiction() {
+            return Err(InputError::new(contradiction));
         }
         let hosts = match self.ppn {
             Some(ppn) => Hosts::uniform(self.nodes.unwrap_or(self.n.div_ceil(ppn)), ppn),

@@ -1,24 +1,43 @@
-//! A vendor model: a choice of the server's settings, as data.
+//! A vendor model: a choice of settings, as data.
 
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::ops::Range;
 use std::str::FromStr;
 
 use pmisim_proto::Settings;
+use pmisim_proto::settings::Entry;
 use serde::Deserialize;
-use toml::{Spanned, Table};
+use serde::de::IgnoredAny;
+use toml::{Spanned, Value};
 
+use super::{Basis, Evidence};
 use crate::input::{InputError, choose, read_toml};
 
-/// How a server behaves. The default is `reference`, a correct one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+const REFERENCE: &str = "reference";
+
+/// How a launcher and its library behave. The default is `reference`, a correct pair.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Model {
     /// The built-in model that it is, or that it started from.
     pub base: &'static str,
     /// What it stands for, in a line.
     pub about: String,
-    /// The server's settings.
+    /// The settings.
     pub settings: Settings,
+    /// By name, for the settings that its files set.
+    pub(super) evidence: BTreeMap<String, Evidence>,
 }
+
+/// Evidence changes no run, and a saved scenario does not keep it.
+impl PartialEq for Model {
+    fn eq(&self, other: &Self) -> bool {
+        (self.base, &self.about, &self.settings) == (other.base, &other.about, &other.settings)
+    }
+}
+
+impl Eq for Model {}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,18 +47,23 @@ struct File {
     #[serde(default)]
     about: String,
     extends: Option<Spanned<String>>,
-    /// Read here only so that a mistake is found with its place.
+    /// [`Model::overlay`] reads these.
     #[serde(rename = "settings")]
-    _settings: Option<Settings>,
+    _settings: Option<IgnoredAny>,
 }
 
 impl Default for Model {
     fn default() -> Self {
-        Self::built_in("reference").expect("it is built in")
+        Self::built_in(REFERENCE).expect("it is built in")
     }
 }
 
 impl Model {
+    /// The names of the built-in models.
+    pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+        pmisim_models::ALL.iter().map(|model| model.0)
+    }
+
     /// A built-in model.
     pub fn built_in(name: &str) -> Result<Self, InputError> {
         let (base, source) =
@@ -47,46 +71,78 @@ impl Model {
         Ok(Self { base, ..source.parse()? })
     }
 
-    /// Takes over what the `[settings]` table of `source` sets.
-    pub(super) fn overlay(&mut self, source: &str) -> Result<(), InputError> {
-        #[derive(Deserialize)]
-        struct Overlay {
-            #[serde(default)]
-            settings: Table,
+    /// What a model file extends, and where it says so.
+    pub fn parent_of(source: &str) -> Result<Option<(String, Range<usize>)>, InputError> {
+        Ok(read_toml::<File>(source)?.extends.map(|name| (name.get_ref().clone(), name.span())))
+    }
+
+    /// Reads a model file as one that extends this model, whatever its `extends` names.
+    pub fn extended_by(mut self, source: &str) -> Result<Self, InputError> {
+        self.about = read_toml::<File>(source)?.about;
+        self.overlay(source)?;
+        Ok(self)
+    }
+
+    /// Each setting, with the evidence that its file gives for it.
+    pub fn evidence(&self) -> Vec<(Entry, Evidence)> {
+        let describe = |entry: Entry| {
+            let unset = || Evidence { basis: Basis::Assumed, note: format!("as in {REFERENCE}") };
+            let evidence = self.evidence.get(&entry.name).cloned().unwrap_or_else(unset);
+            (entry, evidence)
+        };
+        self.settings.entries().into_iter().map(describe).collect()
+    }
+
+    /// The model as a file that needs no other, with the evidence in comments.
+    pub fn to_toml(&self) -> String {
+        /// Where evidence starts, unless a setting is longer.
+        const COLUMN: usize = 44;
+        let mut text = format!("format = 1\nabout = {}\n\n[settings]\n", Value::from(&*self.about));
+        for (entry, Evidence { basis, note }) in self.evidence() {
+            _ = writeln!(
+                text,
+                "{:COLUMN$} # {basis}: {note}",
+                format!("{} = {}", entry.name, value(&entry))
+            );
         }
-        let mut settings = table(self.settings);
-        settings.extend(read_toml::<Overlay>(source)?.settings);
-        self.settings = settings.try_into().map_err(InputError::new)?;
-        Ok(())
+        text
     }
 
     /// The settings in which it differs from its base.
-    pub(super) fn changes(&self) -> Table {
-        let base = table(Self::built_in(self.base).expect("a base is built in").settings);
-        table(self.settings)
-            .into_iter()
-            .filter(|(name, value)| base.get(name) != Some(value))
+    pub(super) fn changes(&self) -> Vec<(String, Value)> {
+        let base = Self::built_in(self.base).expect("a base is built in").settings.entries();
+        let own = self.settings.entries();
+        let gone = base.iter().filter(|entry| own.iter().all(|own| own.name != entry.name));
+        let changed = own.iter().filter(|entry| !base.contains(entry)).cloned();
+        changed
+            .chain(gone.cloned().map(Entry::unset))
+            .map(|entry| (entry.name.clone(), value(&entry)))
             .collect()
     }
 }
 
-fn table(settings: Settings) -> Table {
-    Table::try_from(settings).expect("settings are a table")
+fn value(entry: &Entry) -> Value {
+    match entry.text.parse::<i64>() {
+        _ if entry.is_list => entry.text.lines().collect::<Vec<_>>().into(),
+        Ok(number) if number.to_string() == entry.text => number.into(),
+        _ => entry.text.as_str().into(),
+    }
 }
 
 impl FromStr for Model {
     type Err = InputError;
 
-    /// Reads a model file.
+    /// Reads a model file that extends a built-in model, or none.
     fn from_str(source: &str) -> Result<Self, InputError> {
-        let file: File = read_toml(source)?;
-        let mut model = match file.extends {
-            Some(name) => {
-                Self::built_in(name.get_ref()).map_err(|error| error.within(source, name.span()))?
+        let parent = match Self::parent_of(source)? {
+            Some((name, place)) => {
+                Self::built_in(&name).map_err(|error| error.within(source, place))?
             }
-            None => Self { base: "reference", about: String::new(), settings: Settings::default() },
+            None => {
+                let (about, settings, evidence) = Default::default();
+                Self { base: REFERENCE, about, settings, evidence }
+            }
         };
-        model.overlay(source)?;
-        Ok(Self { about: file.about, ..model })
+        parent.extended_by(source)
     }
 }

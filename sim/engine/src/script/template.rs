@@ -73,7 +73,7 @@ pub(super) struct Facts<'a> {
     pub parent: &'a [u8],
     pub spawned: &'a [u8],
     pub value: &'a [u8],
-    pub pmi_jobid: Option<&'a str>,
+    pub pmi_jobid: Option<&'a [u8]>,
 }
 
 impl Template {
@@ -159,16 +159,16 @@ impl Part {
             Self::Address(who) => out.extend_from_slice(&address(who.rank(facts))),
             Self::Size => push_decimal(out, facts.identity.size.into()),
             Self::Node => push_decimal(out, facts.node.0.into()),
-            Self::Appnum => push_decimal(out, facts.identity.appnum.into()),
+            Self::Appnum => push_decimal(out, facts.identity.appnum.cast_signed().into()),
             Self::Counter => push_decimal(out, facts.counter.into()),
             Self::Thread => push_decimal(out, facts.thread.into()),
             Self::Job => out.extend_from_slice(facts.job),
             Self::Parent => out.extend_from_slice(facts.parent),
             Self::Spawned => out.extend_from_slice(facts.spawned),
             Self::Value => out.extend_from_slice(facts.value),
-            Self::PmiJobId => out.extend(
-                facts.pmi_jobid.iter().flat_map(|id| format!("pmijobid={id};").into_bytes()),
-            ),
+            Self::PmiJobId => {
+                out.extend(facts.pmi_jobid.iter().flat_map(|id| [b"pmijobid=", *id, b";"].concat()))
+            }
         }
     }
 }

@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::keeper::{Notice, read_notice};
-use crate::launcher::{Launcher, Program, unique_prefix};
+use crate::launcher::{Launcher, Program, here, unique_prefix};
 use crate::{Error, Job, PROVED};
 
 /// After so long without an event, held messages go on and a hang is looked for.
@@ -33,13 +33,13 @@ const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, lib
 /// These are only passed on.
 const OTHER_SIGNALS: [i32; 2] = [libc::SIGUSR1, libc::SIGUSR2];
 /// The status after a timeout, as from timeout(1).
-const TIMED_OUT: u8 = 124;
+const TIMED_OUT: Status = Status::Exited(124);
 
 /// How a free-running job ended.
 #[derive(Debug)]
 pub struct Exit {
-    /// The launcher's exit code.
-    pub code: u8,
+    /// How the launcher ends.
+    pub status: Status,
     /// False if one of the programs could not be started.
     pub started: bool,
     /// What happened, unless a signal ended the job.
@@ -56,7 +56,7 @@ pub fn mpiexec(
 ) -> Result<Exit, Error> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = listen()?;
-        let (launcher, notices) = Launcher::new(job.keeper, &job.programs)?;
+        let (launcher, notices) = Launcher::new(job.keeper, &job.programs, job.libraries)?;
         let (sender, news) = mpsc::channel(64);
         let mut processes = Processes {
             launcher,
@@ -69,7 +69,7 @@ pub fn mpiexec(
         let chooser = Box::new(Immediate(Seeded::new(job.scenario.seed)));
         let mut cluster = Cluster::new(
             job.scenario,
-            Setup { apps, hosts: job.hosts, prefix: &prefix, chooser, tracer: None },
+            Setup { apps, hosts: here(job.hosts), prefix: &prefix, chooser, tracer: None },
         );
         let inputs =
             Inputs { news, signals, notices: pipe::Receiver::from_owned_fd(notices.into())? };
@@ -79,6 +79,12 @@ pub fn mpiexec(
         processes.copies.unwrap_or_default().join_all().await;
         exit
     })
+}
+
+/// Ends this process by a signal, as a launcher that crashes does, but with no core dump.
+pub fn die_of(signal: u8) {
+    _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    _ = signal_hook::low_level::emulate_default_handler(signal.into());
 }
 
 struct Inputs {
@@ -148,12 +154,14 @@ async fn drive(
     let started = processes.started;
     let limit = Ending::Limit(format!("the job has run for its {:?}", timeout.unwrap_or_default()));
     Ok(match (stop_signal, cluster.launcher_status()) {
-        (Some(number), _) => {
-            Exit { started, code: Status::Signalled(number as u8).code(), outcome: None }
-        }
+        (Some(number), _) => Exit {
+            started,
+            status: Status::Exited(Status::Signalled(number as u8).code()),
+            outcome: None,
+        },
         (None, status) => Exit {
             started,
-            code: status.unwrap_or(TIMED_OUT),
+            status: status.unwrap_or(TIMED_OUT),
             outcome: Some(cluster.conclude(processes, limit)),
         },
     })

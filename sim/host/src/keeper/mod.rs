@@ -11,7 +11,7 @@ use std::io::{self, PipeReader};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
 use pmisim_proto::{ProcessId, Status};
@@ -27,6 +27,8 @@ enum Order {
     SignalAll(i32),
     /// A shared-memory file of the run, and whether it has been seen mapped.
     Own(OsString, bool),
+    /// Makes a private folder, which is removed in the end.
+    Folder(OsString),
 }
 
 /// A process id, a wait status or 0; or what went wrong.
@@ -111,6 +113,10 @@ impl Keeper {
 
     pub fn own(&mut self, (file, mapped): (PathBuf, bool)) -> io::Result<()> {
         self.ask(&Order::Own(file.into(), mapped), &[]).map(drop)
+    }
+
+    pub fn make_folder(&mut self, path: &Path) -> io::Result<()> {
+        self.ask(&Order::Folder(path.into()), &[]).map(drop)
     }
 
     /// Ends every process and waits until that is done.

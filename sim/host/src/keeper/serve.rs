@@ -1,11 +1,12 @@
 //! What runs in the keeper process.
 
 use std::collections::BTreeMap;
-use std::ffi::CStr;
-use std::fs::File;
+use std::ffi::{CStr, OsString};
+use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -41,10 +42,12 @@ pub fn keep() -> io::Result<()> {
         running: BTreeMap::new(),
         ended: BTreeMap::new(),
         segments: Segments::new(),
+        folders: Vec::new(),
         notices,
     };
     let served = kept.serve(&socket);
     kept.sweep();
+    kept.folders.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
     // pmisim may have died in the middle of an order.
     served.or_else(|error| match error.kind() {
         io::ErrorKind::BrokenPipe
@@ -60,6 +63,7 @@ struct Kept {
     /// The wait status of each ended process, by its number.
     ended: BTreeMap<u32, i32>,
     segments: Segments,
+    folders: Vec<OsString>,
     notices: File,
 }
 
@@ -134,6 +138,11 @@ impl Kept {
                         .keys()
                         .for_each(|&pid| _ = process::kill_process_group(id(pid), signal));
                 }
+                Ok(0)
+            }
+            Order::Folder(path) => {
+                DirBuilder::new().mode(0o700).create(&path)?;
+                self.folders.push(path);
                 Ok(0)
             }
             Order::Own(file, mapped) => {

@@ -23,7 +23,7 @@ use pmisim_proto::{ProcessId, Status};
 use rank::Rank;
 use settle::Processes;
 
-use crate::launcher::{Launcher, Program, unique_prefix};
+use crate::launcher::{Launcher, Program, here, unique_prefix};
 use crate::{Error, Job, PROVED};
 
 const STILL_RUNNING: &str =
@@ -43,7 +43,7 @@ pub struct Stepping<'a> {
 
 /// Runs a job in the order that its scenario's seed gives, under the scenario's faults.
 pub fn run<'a>(job: Job<'a>, stepping: Stepping<'a>) -> Result<Outcome, Error> {
-    let (launcher, notices) = Launcher::new(job.keeper, &job.programs)?;
+    let (launcher, notices) = Launcher::new(job.keeper, &job.programs, job.libraries)?;
     kernel::check(format!("/proc/{0}/task/{0}", launcher.keeper.pid()).as_ref())?;
     let mut processes =
         Processes::new(launcher, notices, stepping.quiet_stdout, stepping.interrupt);
@@ -52,12 +52,15 @@ pub fn run<'a>(job: Job<'a>, stepping: Stepping<'a>) -> Result<Outcome, Error> {
     let tracer = stepping.tracer.map(|tracer| tracer as _);
     let mut cluster = Cluster::new(
         job.scenario,
-        Setup { apps, hosts: job.hosts, prefix: &prefix, chooser, tracer },
+        Setup { apps, hosts: here(job.hosts), prefix: &prefix, chooser, tracer },
     );
 
     let ending = drive(&mut cluster, &mut processes, stepping.timeout)?;
-    let orphans =
-        if cluster.launcher_status() == Some(0) { processes.orphans() } else { Vec::new() };
+    let orphans = if cluster.launcher_status() == Some(Status::SUCCESS) {
+        processes.orphans()
+    } else {
+        Vec::new()
+    };
     processes.sweep();
     let mut outcome = cluster.conclude(&processes, ending);
     match outcome.verdict {

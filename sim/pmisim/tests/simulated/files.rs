@@ -32,7 +32,7 @@ fn a_mistake_is_shown_at_its_place_with_the_nearest_word() {
             "neither sync nor start threads",
         ),
         ("[settings]\nfense = 'waits'", "fense", "`fence`"),
-        ("[settings]\nfence = 'wait'", "'wait'", "`waits`"),
+        ("[settings]\nfence = 'wait'", "wait", "`waits`"),
         ("[[fault]]\nkind = 'dorp'", "dorp", "`drop`"),
         ("[[fault]]\nkind = 'drop'\nrank = 1\nbefore = 'barier'", "barier", "`barrier`"),
         ("[[fault]]\nkind = 'drop'\nbefor = 'put'", "befor", "`before`"),

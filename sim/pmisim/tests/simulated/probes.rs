@@ -5,7 +5,7 @@ use toml::{Table, Value};
 
 use crate::snapshot;
 
-const PROBES: &str = include_str!("../../../../models/probes.toml");
+const PROBES: &str = include_str!("../../../../models/probes/first.toml");
 
 /// A probe's steps stay as they are. Its `wire` stands for an opening and a closing.
 fn scenario(probe: &Table) -> Scenario {

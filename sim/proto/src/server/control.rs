@@ -36,8 +36,11 @@ pub(super) enum Up<'a> {
     Enter(JobId, BarrierKey),
     /// A rank has passed a fence that returns at once.
     Fenced(ProcessId),
-    /// A request that only the root can answer, with a ticket for the answer.
-    Ask(ProcessId, u32, Request<'a>),
+    /// A request that only the root can answer, with a ticket for the answer and the wire format
+    /// that it came in.
+    Ask(ProcessId, u32, Wire, Request<'a>),
+    /// The proxy cannot go on, and has killed its ranks.
+    Quit(ProcessId),
     /// A process failed or left early. No status means that it lives, but its connection is gone.
     Left(ProcessId, Stage, Option<Status>),
     /// All of the job's processes here have ended.
@@ -51,7 +54,8 @@ pub(super) enum Down<'a> {
     Release(JobId, BarrierKey),
     /// Another node has put this key since.
     Forget(JobId, Text<'a>),
-    Tell(u32, Reply<'a>),
+    /// The answer for a ticket and, if the call has failed, the key or name that it was about.
+    Tell(u32, Reply<'a>, Text<'a>),
     Kill(JobId),
 }
 
@@ -83,13 +87,17 @@ impl Sender {
             }
             Up::Enter(job, key) => w = about(out, "enter", *job, |w| write_barrier(key, w)),
             Up::Done(job) => w = about(out, "done", *job, |w| w),
-            Up::Fenced(process) => {
-                w = Writer::new(out, Wire::Two, b"fenced");
+            Up::Fenced(process) | Up::Quit(process) => {
+                let command: &[u8] = if let Up::Quit(_) = message { b"quit" } else { b"fenced" };
+                w = Writer::new(out, Wire::Two, command);
                 w.number("id", process.0);
             }
-            Up::Ask(process, ticket, request) => {
+            Up::Ask(process, ticket, wire, request) => {
                 w = request.write(FRAMED, out);
                 w.number("id", process.0).number("ticket", *ticket);
+                if *wire == Wire::Two {
+                    w.number("pmi", 2);
+                }
             }
             Up::Left(process, stage, status) => {
                 w = Writer::new(out, Wire::Two, b"left");
@@ -111,9 +119,12 @@ impl Sender {
             Down::Release(job, key) => w = about(out, "release", *job, |w| write_barrier(key, w)),
             Down::Forget(job, key) => w = about(out, "forget", *job, |w| w.text("key", key)),
             Down::Kill(job) => w = about(out, "kill", *job, |w| w),
-            Down::Tell(ticket, reply) => {
+            Down::Tell(ticket, reply, subject) => {
                 w = reply.write(FRAMED, out);
                 w.number("id", *ticket);
+                if !subject.is_empty() {
+                    w.text("key", subject);
+                }
             }
         }
         self.end(&mut w);
@@ -148,8 +159,8 @@ impl<'a> Up<'a> {
     /// The message and its number.
     fn decode(frame: Frame<'a>) -> Result<(Self, u32), WireError> {
         let (command, f) = Fields::open(frame)?;
-        let [id, seq, key, value, group, ticket] =
-            f.pick(["id", "seq", "key", "value", "group", "ticket"]);
+        let [id, seq, key, value, group, ticket, pmi] =
+            f.pick(["id", "seq", "key", "value", "group", "ticket", "pmi"]);
         let id = f.number(id)?;
         let (job, process) = (JobId(id), ProcessId(id));
         let message = match command {
@@ -159,6 +170,7 @@ impl<'a> Up<'a> {
             b"joined" => Self::Joined(job),
             b"done" => Self::Done(job),
             b"fenced" => Self::Fenced(process),
+            b"quit" => Self::Quit(process),
             b"left" => {
                 let [stage, code, signal] = f.pick(["stage", "code", "signal"]);
                 let stages = [Stage::Started, Stage::Initialized, Stage::Finalized];
@@ -170,7 +182,10 @@ impl<'a> Up<'a> {
                 };
                 Self::Left(process, *known.ok_or_else(|| f.error("no valid", stage))?, status)
             }
-            _ => Self::Ask(process, f.number(ticket)?, Request::decode(frame)?.1),
+            _ => {
+                let wire = if pmi.raw.is_some() { Wire::Two } else { Wire::One };
+                Self::Ask(process, f.number(ticket)?, wire, Request::decode(frame)?.1)
+            }
         };
         Ok((message, f.number(seq)?))
     }
@@ -187,7 +202,7 @@ impl<'a> Down<'a> {
             b"launch" => Self::Launch(JobId(id)),
             b"forget" => Self::Forget(JobId(id), f.text(key)?),
             b"kill" => Self::Kill(JobId(id)),
-            _ => Self::Tell(id, Reply::decode(frame)?.1),
+            _ => Self::Tell(id, Reply::decode(frame)?.1, f.optional(key).unwrap_or_default()),
         };
         Ok((message, f.number(seq)?))
     }

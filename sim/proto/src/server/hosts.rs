@@ -1,5 +1,6 @@
 //! The nodes of a cluster, and how ranks are dealt to them.
 
+use crate::settings::Placement;
 use crate::{App, NodeId};
 
 /// Nodes with some slots each. Ranks fill a node's slots, then the next node's, and wrap round.
@@ -9,6 +10,8 @@ pub struct Hosts {
     /// Empty when nodes go by `node0`, `node1` and so on.
     names: Vec<String>,
     count: u32,
+    /// The machine that they all really are.
+    machine: String,
     /// Nodes in the order of dealing, with their slots. A node may come more than once.
     turns: Vec<(NodeId, u32)>,
     turn: usize,
@@ -20,7 +23,7 @@ impl Hosts {
     pub fn uniform(nodes: u32, slots: u32) -> Self {
         assert!(nodes > 0 && slots > 0, "a cluster needs a slot");
         let turns = (0..nodes).map(|node| (NodeId(node), slots)).collect();
-        Self { names: Vec::new(), count: nodes, turns, turn: 0, dealt: 0 }
+        Self::new(Vec::new(), nodes, turns)
     }
 
     /// `nodes` nodes that share `ranks` slots as evenly as they can, with at least one each.
@@ -42,7 +45,25 @@ impl Hosts {
             })
         };
         let turns = hosts.iter().map(|(name, slots)| (node(name), *slots)).collect();
-        Self { count: names.len() as u32, names, turns, turn: 0, dealt: 0 }
+        let count = names.len() as u32;
+        Self::new(names, count, turns)
+    }
+
+    fn new(names: Vec<String>, count: u32, turns: Vec<(NodeId, u32)>) -> Self {
+        Self { names, count, machine: String::new(), turns, turn: 0, dealt: 0 }
+    }
+
+    /// The same nodes, as parts of a real machine of this name.
+    pub fn on_machine(self, machine: String) -> Self {
+        Self { machine, ..self }
+    }
+
+    pub(super) fn machine(&self) -> &str {
+        if self.machine.is_empty() { "localhost" } else { &self.machine }
+    }
+
+    pub(super) fn name(&self, node: NodeId) -> String {
+        self.names.get(node.index()).cloned().unwrap_or_else(|| format!("node{node}"))
     }
 
     /// The number of nodes.
@@ -50,17 +71,53 @@ impl Hosts {
         self.count
     }
 
-    /// Appends a node for each rank of `app`. The info keys `host` and `hosts` are hints, so names
-    /// that the cluster lacks are passed over.
-    pub(super) fn place(&mut self, app: &App, nodes: &mut Vec<NodeId>) {
-        let hint =
-            String::from_utf8_lossy(app.info("host").or(app.info("hosts")).unwrap_or_default());
-        let wanted: Vec<NodeId> = hint.split(',').filter_map(|name| self.find(name)).collect();
-        if wanted.is_empty() {
-            nodes.extend((0..app.size).map(|_| self.deal()));
-        } else {
-            nodes.extend(wanted.iter().cycle().take(app.size as usize));
+    /// The node of each rank of a job. The info keys `host` and `hosts` are hints, so names that
+    /// the cluster lacks are passed over.
+    pub(super) fn place(&mut self, apps: &[App], placement: Placement) -> Vec<NodeId> {
+        let size = apps.iter().map(|app| app.size as usize).sum();
+        let (mut nodes, mut unvisited) = (Vec::with_capacity(size), 0);
+        match placement {
+            Placement::Continued => {}
+            Placement::EveryNode => (self.turn, self.dealt, unvisited) = (0, 0, self.turns.len()),
+            Placement::OneNode => return vec![NodeId(0); size],
         }
+        for app in apps {
+            let hint = app.info("host").or(app.info("hosts")).unwrap_or_default();
+            let wanted: Vec<NodeId> = String::from_utf8_lossy(hint)
+                .split(',')
+                .filter_map(|name| self.find(name))
+                .collect();
+            if !wanted.is_empty() {
+                nodes.extend(wanted.iter().cycle().take(app.size as usize));
+                continue;
+            }
+            for _ in 0..app.size {
+                unvisited = unvisited.saturating_sub(usize::from(self.dealt == 0));
+                let (node, slots) = self.turns[self.turn];
+                nodes.push(node);
+                self.dealt += 1;
+                if self.dealt == slots || size - nodes.len() <= unvisited && unvisited > 0 {
+                    (self.turn, self.dealt) = ((self.turn + 1) % self.turns.len(), 0);
+                }
+            }
+        }
+        nodes
+    }
+
+    /// Where dealing stands: the turn, and how many of its slots are taken.
+    pub(super) fn position(&self) -> (usize, u32) {
+        (self.turn, self.dealt)
+    }
+
+    /// The slots left in the round that had come to `position`, if it had begun; then a whole round.
+    pub(super) fn slots_from(
+        &self,
+        (turn, dealt): (usize, u32),
+    ) -> impl Iterator<Item = (NodeId, u32)> {
+        let (node, slots) = self.turns[turn];
+        let rest =
+            [(node, slots - dealt)].into_iter().chain(self.turns[turn + 1..].iter().copied());
+        rest.filter(move |_| (turn, dealt) != (0, 0)).chain(self.turns.iter().copied())
     }
 
     fn find(&self, name: &str) -> Option<NodeId> {
@@ -70,14 +127,5 @@ impl Hosts {
             self.names.iter().position(|known| known == name)? as u32
         };
         Some(NodeId(index))
-    }
-
-    fn deal(&mut self) -> NodeId {
-        let (node, slots) = self.turns[self.turn];
-        self.dealt += 1;
-        if self.dealt == slots {
-            (self.turn, self.dealt) = ((self.turn + 1) % self.turns.len(), 0);
-        }
-        node
     }
 }

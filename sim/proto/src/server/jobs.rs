@@ -3,17 +3,21 @@
 use std::ops::{Index, Range};
 
 use super::Hosts;
-use crate::wire::integer;
-use crate::{App, Identity, JobId, Maxes, NodeId, ProcessId, Rank, mapping};
+use crate::settings::{Mapping, MappingNodes};
+use crate::wire::{MAX_MESSAGE, integer};
+use crate::{App, Identity, JobId, NodeId, ProcessId, Rank, Settings, mapping};
 
 /// The most processes in one run, over all jobs.
 pub const MAX_PROCESSES: u32 = 1 << 22;
 /// The most jobs in one run.
 pub const MAX_JOBS: u32 = 1 << 17;
+/// The most bytes in a job's name.
+pub const MAX_KVSNAME: usize = 27;
 
 /// The table of jobs. Index it with a [`JobId`].
 #[derive(Debug)]
 pub struct Jobs {
+    pub(super) hosts: Hosts,
     prefix: String,
     jobs: Vec<Job>,
     seats: Vec<Seat>,
@@ -36,7 +40,7 @@ pub struct Job {
     pub apps: Vec<App>,
     /// The process that spawned it.
     pub parent: Option<ProcessId>,
-    /// Its `PMI_process_mapping`, unless that is too long for a value.
+    /// Its `PMI_process_mapping`, unless that is too long.
     pub mapping: Option<Vec<u8>>,
     first: ProcessId,
     /// The rank after each program's last.
@@ -48,8 +52,8 @@ pub struct Job {
 }
 
 impl Jobs {
-    pub(super) fn new(prefix: &str) -> Self {
-        Self { prefix: format!("{prefix}_"), jobs: Vec::new(), seats: Vec::new() }
+    pub(super) fn new(hosts: Hosts, prefix: &str) -> Self {
+        Self { hosts, prefix: format!("{prefix}_"), jobs: Vec::new(), seats: Vec::new() }
     }
 
     /// Whether one more job of `size` ranks stays within the limits.
@@ -61,14 +65,16 @@ impl Jobs {
         &mut self,
         apps: Vec<App>,
         parent: Option<ProcessId>,
-        hosts: &mut Hosts,
+        settings: &Settings,
     ) -> JobId {
         let (id, first) = (JobId(self.count()), self.process_count());
-        let (mut nodes, mut app_ends) = (Vec::new(), Vec::new());
-        for app in &apps {
-            hosts.place(app, &mut nodes);
-            app_ends.push(nodes.len() as u32);
-        }
+        let position = self.hosts.position();
+        let mut nodes = self.hosts.place(&apps, settings.placement);
+        let ends = apps.iter().scan(0, |end, app| {
+            *end += app.size;
+            Some(*end)
+        });
+        let app_ends = ends.collect();
         self.seats.extend(nodes.iter().map(|&node| Seat { job: id, node }));
         let node_of = |process: &ProcessId| self.seats[process.index()].node;
         let mut by_node: Vec<_> = (first..self.process_count()).map(ProcessId).collect();
@@ -82,12 +88,27 @@ impl Jobs {
         // MPICH's ch3 needs the mapping to number nodes from 0, in the order of their first ranks.
         shares.sort_by_key(|share| by_node[share.1.start]);
         for (number, share) in shares.iter_mut().enumerate() {
-            share.2 = NodeId(number as u32);
+            // Slots belong to the cluster's nodes.
+            let renumbers = settings.mapping_nodes == MappingNodes::PerJob
+                && settings.mapping != Mapping::Slots;
+            share.2 = if renumbers { NodeId(number as u32) } else { share.0 };
             by_node[share.1.clone()].iter().for_each(|p| nodes[(p.0 - first) as usize] = share.2);
         }
         shares.sort_by_key(|share| share.0);
 
-        let mapping = mapping::encode(&nodes, Maxes::default().value as usize - 1);
+        let is_used =
+            |turn: &(NodeId, u32)| shares.binary_search_by_key(&turn.0, |share| share.0).is_ok();
+        let is_placed_by_hand =
+            apps.iter().any(|app| app.info("host").or(app.info("hosts")).is_some());
+        let mapping = match settings.mapping {
+            Mapping::Shortened => mapping::encode(&nodes, settings.value_max as usize - 1),
+            Mapping::Repeats => Some(mapping::repeats(&nodes)),
+            Mapping::Slots if !is_placed_by_hand => {
+                Some(mapping::slots(self.hosts.slots_from(position).filter(is_used)))
+            }
+            Mapping::Blocks | Mapping::Slots => Some(mapping::blocks(&nodes)),
+        };
+        let mapping = mapping.filter(|text| text.len() <= MAX_MESSAGE / 2);
         let (kvsname, first) = (format!("{}{id}", self.prefix).into_bytes(), ProcessId(first));
         self.jobs.push(Job { kvsname, apps, parent, mapping, first, app_ends, by_node, shares });
         id

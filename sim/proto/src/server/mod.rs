@@ -5,6 +5,7 @@
 
 mod barriers;
 mod control;
+mod dialect;
 mod hosts;
 mod jobs;
 mod outbox;
@@ -12,9 +13,11 @@ mod proxy;
 mod root;
 mod store;
 mod waits;
+mod words;
+mod writes;
 
 pub use hosts::Hosts;
-pub use jobs::{Job, Jobs, MAX_JOBS, MAX_PROCESSES, Seat};
+pub use jobs::{Job, Jobs, MAX_JOBS, MAX_KVSNAME, MAX_PROCESSES, Seat};
 pub use outbox::{Alarm, Lane, Output, Party};
 pub use waits::{Awaited, Wait};
 
@@ -22,42 +25,45 @@ use crate::{App, JobId, NodeId, ProcessId, Settings, Spawn, Status};
 use outbox::Outbox;
 use proxy::{Connection, Proxy};
 use root::Root;
+use words::{consequence, departure, how};
 
 /// A whole launcher.
 ///
 /// After [`new`](Self::new) and after each `handle_*` call, drain
 /// [`poll_output`](Self::poll_output).
 #[derive(Debug)]
-pub struct Server {
+pub struct Server<'s> {
     root: Root,
     proxies: Vec<Proxy>,
-    shared: Shared,
+    shared: Shared<'s>,
 }
 
 #[derive(Debug)]
-struct Shared {
-    settings: Settings,
+struct Shared<'s> {
+    settings: &'s Settings,
     jobs: Jobs,
     /// By process, so that finding one takes no search. Each is touched by its own proxy alone.
     connections: Vec<Connection>,
     outbox: Outbox,
+    /// Holds a defined key's value while it is sent.
+    scratch: Vec<u8>,
 }
 
 /// What a peer did wrong, as the end of a sentence that starts with its name.
 type Violation = String;
 
-impl Server {
-    /// Launches `apps` as job 0. Jobs are named `PREFIX_0`, `PREFIX_1` and so on.
+impl<'s> Server<'s> {
+    /// Launches `apps` as job 0. Jobs are named `PREFIX_0`, `PREFIX_1` and so on, so a
+    /// prefix of up to 20 bytes keeps them within [`MAX_KVSNAME`].
     ///
     /// # Panics
     /// If the job is empty or has over [`MAX_PROCESSES`] ranks.
-    pub fn new(settings: Settings, hosts: Hosts, prefix: &str, apps: Vec<App>) -> Self {
+    pub fn new(settings: &'s Settings, hosts: Hosts, prefix: &str, apps: Vec<App>) -> Self {
         let nodes = (0..hosts.count()).map(NodeId);
         let proxies = nodes.map(Proxy::new).collect();
-        let mut root = Root::new(hosts);
-        let jobs = Jobs::new(prefix);
-        let mut shared =
-            Shared { settings, jobs, connections: Vec::new(), outbox: Outbox::default() };
+        let mut root = Root::new(hosts.count());
+        let (jobs, (connections, outbox, scratch)) = (Jobs::new(hosts, prefix), Default::default());
+        let mut shared = Shared { settings, jobs, connections, outbox, scratch };
         root.start(Spawn { apps, preput: Vec::new() }, None, &mut shared)
             .expect("a job of valid size");
         Self { root, proxies, shared }
@@ -140,6 +146,11 @@ impl Server {
     /// The bytes from a process that make no whole request yet.
     pub fn unread(&self, process: ProcessId) -> &[u8] {
         self.shared.connections[process.index()].unread()
+    }
+
+    /// Whether the root does nothing but wait for the rest of a stranger's greeting.
+    pub fn is_stalled(&self) -> bool {
+        self.root.stalled
     }
 
     /// The nodes whose processes the root has not seen end.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Call, JobId, NodeId, ProcessId};
+use crate::{Call, JobId, NodeId, ProcessId, Status};
 
 /// One direction of one link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,9 +50,11 @@ pub enum Party {
 pub enum Alarm {
     /// A peer broke the protocol or went away.
     Error,
-    /// The party failed an assertion, and is dead.
+    /// The party failed an assertion.
     Assertion,
-    /// A limit of this implementation was reached.
+    /// The party crashed.
+    Crash,
+    /// A limit of this implementation, or of the model's knowledge, was reached.
     Limit,
 }
 
@@ -70,8 +72,10 @@ pub enum Output<'a> {
     Kill(ProcessId),
     /// Note a failure. The text continues a sentence that starts with the party's name.
     Alarm(Alarm, Party, String),
-    /// Every process has ended, and the launcher exits with this code.
-    Finished(u8),
+    /// This proxy is dead. Close its links, and give it nothing more.
+    Died(NodeId),
+    /// The launcher ends so. Unless the root has crashed, every process has ended.
+    Finished(Status),
 }
 
 #[derive(Debug)]
@@ -102,6 +106,11 @@ impl Outbox {
 
     pub fn push(&mut self, output: Output<'static>) {
         self.entries.push_back(Entry::Other(output));
+    }
+
+    #[cold]
+    pub fn alarm(&mut self, alarm: Alarm, party: Party, text: impl Into<String>) {
+        self.push(Output::Alarm(alarm, party, text.into()));
     }
 
     #[inline]

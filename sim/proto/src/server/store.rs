@@ -84,6 +84,11 @@ impl<Note: Default> Store<Note> {
         self.find(key).map(|slot| self.pair(slot).1)
     }
 
+    /// Every entry, in the order of the first puts.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> + use<Note> {
+        (0..self.entries.len() as u32).map(Slot)
+    }
+
     #[inline]
     pub fn note(&mut self, slot: Slot) -> &mut Note {
         &mut self.entries[slot.0 as usize].note

@@ -31,7 +31,11 @@ pub enum Awaited {
     /// A message between the root and one of these nodes.
     Links(Vec<NodeId>),
     /// Nothing: the server has what it needs, but does not answer, for this reason.
-    Server(String),
+    Root(String),
+    /// Nothing: its proxy has passed over the request, for this reason.
+    Proxy(String),
+    /// A put from one of these processes, as the root holds the get for this reason.
+    Put(Vec<ProcessId>, String),
 }
 
 pub(super) fn collect(root: &Root, proxies: &[Proxy], shared: &Shared) -> Vec<Wait> {
@@ -54,6 +58,12 @@ pub(super) fn collect(root: &Root, proxies: &[Proxy], shared: &Shared) -> Vec<Wa
                 on: Awaited::Links(vec![proxy.node]),
             });
         }
+        waits.extend(proxy.ignored.iter().map(|(&process, (call, why))| Wait {
+            call: *call,
+            place: call.to_string(),
+            waiting: vec![process],
+            on: Awaited::Proxy(why.clone()),
+        }));
         waits.extend(proxy.jobs.iter().filter_map(|job| on_attributes(job, proxy.node, shared)));
     }
     in_barriers(root, proxies, shared, &mut waits);
@@ -90,6 +100,20 @@ fn at_root(root: &Root, shared: &Shared, waits: &mut Vec<Wait>) {
             let on = Awaited::All(without(job.processes(), &waiting));
             waits.push(Wait { call: Call::Ring, place: "the ring".into(), waiting, on });
         }
+        if let Some((key, _)) = state.awaited.first_key_value() {
+            let waiting = sorted(state.awaited.values().flatten().map(|ticket| ticket.process));
+            let why = format!(
+                "nobody has put {}, and the server holds such a get instead of failing it",
+                Quoted(key)
+            );
+            let on = Awaited::Put(without(job.processes(), &waiting), why);
+            waits.push(Wait {
+                call: Call::Get,
+                place: format!("get {}", Quoted(key)),
+                waiting,
+                on,
+            });
+        }
         // By fence, not by key: the list of ranks that are behind is as long as the job.
         let mut held = BTreeMap::<u32, (&[u8], Vec<ProcessId>)>::new();
         for (key, tickets) in &state.fences.held {
@@ -102,12 +126,8 @@ fn at_root(root: &Root, shared: &Shared, waits: &mut Vec<Wait>) {
             let behind =
                 sorted(job.processes().filter(|&p| state.fences.passed(p, &shared.jobs) < fence));
             let on = if behind.is_empty() {
-                Awaited::Server(format!(
-                    "every rank of job {id} has passed fence {fence}, but the root counts the fences of \
-                     all jobs together, and its count of {} is no multiple of that job's size, {}",
-                    root.fences_seen,
-                    job.size(),
-                ))
+                let why = root.why_unfenced(id, &shared.jobs);
+                Awaited::Root(format!("every rank of job {id} has passed fence {fence}, but {why}"))
             } else {
                 Awaited::All(behind)
             };

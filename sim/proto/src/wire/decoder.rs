@@ -83,7 +83,12 @@ impl<'a> Frame<'a> {
     /// The first message in `bytes`, if that is whole and well framed.
     pub fn first(bytes: &'a [u8]) -> Option<Self> {
         bytes.first()?;
-        Some(cut(bytes, &mut Scan::default(), MAX_MESSAGE).ok()??.0)
+        Self::cut(bytes).ok()?
+    }
+
+    /// The same for bytes that are not empty, but it tells what is wrong with the framing.
+    pub(crate) fn cut(bytes: &'a [u8]) -> Result<Option<Self>, WireError> {
+        Ok(cut(bytes, &mut Scan::default(), MAX_MESSAGE)?.map(|(frame, _)| frame))
     }
 
     /// How many bytes it took on the wire.

@@ -2,16 +2,19 @@
 
 use super::{Frame, Quoted, Wire, WireError, find, integer};
 use crate::Text;
+use crate::settings::Separator;
 
 /// The fields after a message's command.
 ///
 /// A piece with no `=` continues the value before it. That is how a PMI-1 value holds spaces, and
-/// how a value survives MPICH's PMI-2 client, which does not escape `;`.
+/// how a value survives MPICH's PMI-2 client, which does not escape `;`. Real servers are less
+/// kind; see [`Separator`].
 #[derive(Clone, Debug)]
 pub(crate) struct Fields<'a> {
     frame: Frame<'a>,
     rest: &'a [u8],
     separator: u8,
+    within_value: Separator,
     /// The length of the next field's name, found while looking for the end of the last value.
     name: usize,
 }
@@ -27,6 +30,15 @@ impl<'a> Fields<'a> {
     /// The command of a one-line or PMI-2 message, and its other fields.
     #[inline(always)]
     pub fn open(frame: Frame<'a>) -> Result<(&'a [u8], Self), WireError> {
+        Self::open_as(frame, Separator::Kept)
+    }
+
+    /// The same, for a reader that makes this of a separator within a value.
+    #[inline(always)]
+    pub fn open_as(
+        frame: Frame<'a>,
+        within_value: Separator,
+    ) -> Result<(&'a [u8], Self), WireError> {
         if !frame.body.starts_with(b"cmd=") {
             return Err(WireError::new("no `cmd=` at the start", frame.body));
         }
@@ -34,18 +46,18 @@ impl<'a> Fields<'a> {
             Wire::One => (b' ', frame.body.trim_ascii_end()),
             Wire::Two => (b';', frame.body),
         };
-        let mut fields = Self { frame, rest, separator, name: 3 };
+        let mut fields = Self { frame, rest, separator, within_value, name: 3 };
         let command = fields.next().and_then(|field| field.raw).unwrap_or_default();
         Ok((command, fields))
     }
 
-    /// The named fields, in one pass.
+    /// The named fields, in one pass. Of two with one name, the first counts.
     #[inline(always)]
     pub fn pick<const N: usize>(&self, names: [&'static str; N]) -> [Field<'a>; N] {
         let mut picked = names.map(|name| Field { name: name.as_bytes(), raw: None });
         for field in self.clone() {
             if let Some(i) = names.iter().position(|name| name.as_bytes() == field.name) {
-                picked[i].raw = field.raw;
+                picked[i].raw = picked[i].raw.or(field.raw);
             }
         }
         picked
@@ -110,6 +122,17 @@ impl<'a> Iterator for Fields<'a> {
                 break (rest, &rest[..0], 0);
             };
             let mut after = &rest[end + 1..];
+            if self.within_value != Separator::Kept {
+                let equals = find(b'=', after).unwrap_or(after.len());
+                let strays = match self.within_value {
+                    Separator::EndsValue => {
+                        after[..equals].iter().rposition(|&b| b == self.separator)
+                    }
+                    _ => None,
+                };
+                let start = strays.map_or(0, |at| at + 1);
+                break (&rest[..end], &after[start..], equals - start);
+            }
             match (self.separator, after) {
                 (_, []) => break (&rest[..end], after, 0),
                 (b';', [b';', ..]) => {

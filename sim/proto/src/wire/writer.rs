@@ -46,6 +46,16 @@ impl<'a> Writer<'a> {
         self
     }
 
+    /// A field whose value `write` appends as it is. If that gives `None`, the field is left out.
+    #[inline]
+    pub fn raw(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>) -> Option<()>) {
+        let start = self.out.len();
+        self.name(name);
+        if write(self.out).is_none() {
+            self.out.truncate(start);
+        }
+    }
+
     #[inline(always)]
     pub fn number(&mut self, name: &str, value: impl Into<i64>) -> &mut Self {
         self.name(name);
@@ -71,6 +81,15 @@ impl<'a> Writer<'a> {
         for digit in self.out[self.start..][..=length.ilog10() as usize].iter_mut().rev() {
             *digit = b'0' + (length % 10) as u8;
             length /= 10;
+        }
+    }
+
+    /// Ends the message with PMI-2's length padded on the left.
+    pub fn end_justified_right(&mut self) {
+        self.end();
+        if self.wire == Wire::Two {
+            let header = &mut self.out[self.start..][..HEADER];
+            header.rotate_left(header.trim_ascii_end().len());
         }
     }
 }

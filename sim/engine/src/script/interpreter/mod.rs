@@ -368,6 +368,7 @@ fn facts<'f>(state: &'f Process, number: usize, turn: &Turn<'_, '_, '_>) -> Fact
         counter: state.main.counter,
         job: client.kvsname(),
         parent: client.spawner().unwrap_or_default(),
+        pmi_jobid: client.jobid(),
         ..Facts::default()
     };
     if let Some(extra) = &state.extra {
@@ -379,8 +380,6 @@ fn facts<'f>(state: &'f Process, number: usize, turn: &Turn<'_, '_, '_>) -> Fact
         (facts.job, facts.parent) =
             (or_learnt(facts.job, &extra.job), or_learnt(facts.parent, &extra.parent));
         (facts.spawned, facts.value) = (&extra.spawned, &extra.value);
-        facts.pmi_jobid =
-            extra.env.iter().rfind(|pair| pair.0 == "PMI_JOBID").and_then(|pair| pair.1.as_deref());
     }
     facts
 }

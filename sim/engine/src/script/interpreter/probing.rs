@@ -9,7 +9,7 @@ use crate::caller::Link;
 use crate::script::process::State;
 use crate::script::step::{Framing, Sight, Step};
 use crate::script::template::{DIRECTORY, Template};
-use crate::{Launch, Verdict, printable};
+use crate::{Verdict, printable};
 
 impl Run<'_, '_, '_, '_> {
     pub(super) fn write(&mut self, thread: usize, framing: Framing, text: &Template) -> Call {
@@ -92,7 +92,7 @@ impl Run<'_, '_, '_, '_> {
             Sight::Args => app.args.join(&b'\n'),
             Sight::Cwd => app.info("wdir").unwrap_or(DIRECTORY.as_bytes()).to_vec(),
             Sight::Env => {
-                let given = Launch { process, jobs, env: &[], close_fd: false }.variables();
+                let given = jobs.variables(process, self.turn.port.settings);
                 let mut names: std::collections::BTreeSet<&str> =
                     given.iter().map(|pair| pair.0).chain(["PMI_FD"]).collect();
                 for (name, value) in &self.state.extra().env {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use pmisim::{Expectation, InputError, Model, Scenario, Verdict};
+use pmisim::{Expectation, Scenario, Verdict};
 use pmisim_engine::{MAX_FILE, parse_duration};
 use pmisim_proto::server::MAX_PROCESSES;
 
@@ -61,7 +61,7 @@ impl JobFlags {
             (scenario.nodes, scenario.ppn) = (self.nodes, self.ppn);
         }
         if let Some(name) = &self.model {
-            scenario.model = load(name, Model::built_in(name))?.0;
+            scenario.model = crate::model::load(name)?;
         }
         for spec in &self.fault {
             scenario
@@ -95,30 +95,37 @@ impl JobFlags {
     }
 }
 
-/// The built-in of this name or, failing that, the file; then also its text.
-pub fn load<T>(name: &str, built_in: Result<T, InputError>) -> Result<(T, Option<Source>), Problem>
-where
-    T: std::str::FromStr<Err = InputError>,
-{
-    match built_in {
-        Ok(item) => Ok((item, None)),
-        Err(unknown) if !name.contains(['/', '.']) && !Path::new(name).exists() => {
-            Err(unknown.into())
-        }
+/// The built-in scenario of this name or, failing that, the file; then also its text.
+pub fn load(name: &str) -> Result<(Scenario, Option<Source>), Problem> {
+    match pmisim::built_in(name) {
+        Ok(scenario) => Ok((scenario, None)),
+        Err(unknown) if is_name(name) && !Path::new(name).exists() => Err(unknown.into()),
         Err(_) => {
-            let mut text = String::new();
-            let read = std::fs::File::open(name)
-                .and_then(|file| file.take(MAX_FILE as u64 + 1).read_to_string(&mut text));
-            read.map_err(|error| {
-                let problem = Problem::usage(format_args!("cannot read `{name}`: {error}"));
-                match error.kind() {
-                    std::io::ErrorKind::InvalidData => problem
-                        .help("save the file as UTF-8; or if it is a program, put `--` before it"),
-                    _ => problem,
-                }
-            })?;
-            let source = Source::new(name, text);
+            let source = read(name.as_ref())?;
             Ok((source.text.parse().map_err(|error| source.blame(error))?, Some(source)))
         }
     }
+}
+
+/// Whether a word looks like the name of something built in, and not like a file's. Names have
+/// dots only in version numbers.
+pub fn is_name(word: &str) -> bool {
+    !word.contains('/')
+        && word.split('.').skip(1).all(|part| !part.starts_with(char::is_alphabetic))
+}
+
+pub fn read(path: &Path) -> Result<Source, Problem> {
+    let (name, mut text) = (path.to_string_lossy(), String::new());
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE as u64 + 1).read_to_string(&mut text));
+    read.map_err(|error| {
+        let problem = Problem::usage(format_args!("cannot read `{name}`: {error}"));
+        match error.kind() {
+            std::io::ErrorKind::InvalidData => {
+                problem.help("save the file as UTF-8; or if it is a program, put `--` before it")
+            }
+            _ => problem,
+        }
+    })?;
+    Ok(Source::new(&name, text))
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use pmisim::{InputError, Model};
+use pmisim::{Evidence, InputError, Model, settings};
 use pmisim_engine::FAULT_KINDS;
 use serde_json::{Map, Value, json};
 
@@ -12,7 +12,7 @@ use crate::problem::Problem;
 pub struct Args {
     /// What to list [default: all three]
     what: Option<Topic>,
-    /// Show one entry in full: a scenario's or a model's file
+    /// Show one entry in full: a scenario's file, or each setting of a model with its evidence
     name: Option<String>,
     /// Print one JSON object
     #[arg(long)]
@@ -46,9 +46,8 @@ impl Topic {
                 file: Some(file),
             })
         };
-        let model = |&(name, file): &(&'static str, &'static str)| {
-            Ok(Entry { name, about: Model::built_in(name)?.about, tag: None, file: Some(file) })
-        };
+        let model =
+            |name| Ok(Entry { name, about: Model::built_in(name)?.about, tag: None, file: None });
         let fault = |(name, legal, about): (&'static str, bool, &str)| Entry {
             name,
             about: about.to_owned(),
@@ -61,7 +60,7 @@ impl Topic {
                 pmisim_scenarios::ALL.iter().map(scenario).collect::<Result<_, InputError>>()?,
             ),
             Self::Models => {
-                ("model", pmisim_models::ALL.iter().map(model).collect::<Result<_, InputError>>()?)
+                ("model", Model::built_in_names().map(model).collect::<Result<_, InputError>>()?)
             }
             Self::Faults => ("fault", FAULT_KINDS.map(fault).into()),
         })
@@ -69,6 +68,10 @@ impl Topic {
 }
 
 pub fn run(args: &Args) -> Result<u8, Problem> {
+    if let (Some(Topic::Models), Some(name)) = (args.what, &args.name) {
+        _ = write!(std::io::stdout(), "{}", show_model(name, args.json)?);
+        return Ok(0);
+    }
     let (mut object, mut text) = (Map::new(), Vec::new());
     for topic in [Topic::Scenarios, Topic::Models, Topic::Faults]
         .into_iter()
@@ -94,6 +97,24 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
         if args.json { format!("{}\n", Value::from(object)) } else { text.join("\n") }
     );
     Ok(0)
+}
+
+fn show_model(name: &str, json: bool) -> Result<String, Problem> {
+    let model = crate::model::load(name)?;
+    if !json {
+        return Ok(model.to_toml());
+    }
+    let setting = |(entry, evidence): (settings::Entry, Evidence)| {
+        let value = if entry.is_list { entry.text.lines().collect() } else { json!(entry.text) };
+        json!({ "name": entry.name, "value": value, "evidence": evidence.basis.to_string(), "note": evidence.note })
+    };
+    let settings: Vec<_> = model.evidence().into_iter().map(setting).collect();
+    let name =
+        Model::built_in_names().find(|known| known.eq_ignore_ascii_case(name)).unwrap_or(name);
+    Ok(format!(
+        "{}\n",
+        json!({ "models": [{ "name": name, "about": model.about, "settings": settings }] })
+    ))
 }
 
 fn to_json(entry: &Entry) -> Value {

@@ -1,7 +1,9 @@
 //! The `pmisim` command.
 
 mod job;
+mod library;
 mod list;
+mod model;
 mod mpiexec;
 mod problem;
 mod programs;
@@ -28,6 +30,8 @@ enum Command {
     Run(run::Args),
     /// Stand in for mpiexec: run a real program freely, with every host on this machine
     Mpiexec(mpiexec::Args),
+    /// Write a model's libpmi.so and libpmi2.so, with headers and pkg-config files
+    Lib(library::Args),
     /// Show the built-in scenarios, models and kinds of fault
     List(list::Args),
     /// The helper process that is the parent of real ranks
@@ -45,6 +49,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse_from(words).command {
         Command::Run(args) => run::run(args),
         Command::Mpiexec(args) => mpiexec::run(args),
+        Command::Lib(args) => library::run(&args),
         Command::List(args) => list::run(&args),
         Command::Keeper => real::keep(),
     };

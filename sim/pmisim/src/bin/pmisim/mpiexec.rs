@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pmisim::{Outcome, Scenario, Verdict};
 use pmisim_engine::parse_duration;
+use pmisim_proto::Status;
 use pmisim_proto::server::Hosts;
 
 use crate::job::JobFlags;
@@ -62,6 +63,7 @@ pub fn run(mut args: Args) -> Result<u8, Problem> {
     scenario.check_faults(&hosts)?;
     let timeout = args.job.timeout.map_or_else(timeout_from_env, |timeout| Ok(Some(timeout)))?;
 
+    let libraries = real::libraries(&scenario);
     let mut explained = false;
     let mut explain = |outcome: &Outcome| {
         if !std::mem::replace(&mut explained, true) {
@@ -69,13 +71,16 @@ pub fn run(mut args: Args) -> Result<u8, Problem> {
         }
     };
     let exit = pmisim_host::mpiexec(
-        real::job(&scenario, hosts, programs),
+        real::job(&scenario, hosts, programs, &libraries),
         args.label,
         timeout,
         &mut explain,
     )?;
     exit.outcome.iter().filter(|outcome| outcome.verdict != Verdict::Pass).for_each(explain);
-    Ok(if exit.started { exit.code } else { NO_VERDICT })
+    if let Status::Signalled(signal) = exit.status {
+        pmisim_host::die_of(signal);
+    }
+    Ok(if exit.started { exit.status.code() } else { NO_VERDICT })
 }
 
 /// Hydra takes a value below 1 as no timeout.

@@ -1,9 +1,10 @@
 //! What `run` and `mpiexec` share when ranks are real processes.
 
+use std::path::Path;
 use std::process::Command;
 
 use pmisim::Scenario;
-use pmisim_host::{Error, Job, MAX_RANKS, Program};
+use pmisim_host::{Error, Installer, Job, MAX_RANKS, Program};
 use pmisim_proto::server::Hosts;
 
 use crate::problem::Problem;
@@ -37,11 +38,20 @@ pub fn size_programs(
     Ok(sections.into_iter().enumerate().map(program).collect())
 }
 
-pub fn job(scenario: &Scenario, hosts: Hosts, programs: Vec<Program>) -> Job<'_> {
+pub fn libraries(scenario: &Scenario) -> impl Fn(&Path) -> std::io::Result<()> {
+    |folder| crate::library::write_binaries(&scenario.model.settings, folder)
+}
+
+pub fn job<'a>(
+    scenario: &'a Scenario,
+    hosts: Hosts,
+    programs: Vec<Program>,
+    libraries: Installer<'a>,
+) -> Job<'a> {
     // This path holds even if the executable has been replaced since it started.
     let mut keeper = Command::new("/proc/self/exe");
     keeper.arg("keeper");
-    Job { scenario, hosts, programs, keeper }
+    Job { scenario, hosts, programs, keeper, libraries }
 }
 
 pub fn keep() -> Result<u8, Problem> {

@@ -113,7 +113,7 @@ impl Args {
     fn scenario(&self) -> Result<(Scenario, Option<Source>), Problem> {
         let (mut scenario, source) =
             match self.scenario.as_deref().or(self.programs.is_empty().then_some("exchange")) {
-                Some(name) => load(name, pmisim::built_in(name))?,
+                Some(name) => load(name)?,
                 None => {
                     let mut scenario = Scenario::default();
                     scenario.n = self.job.slots();
@@ -139,7 +139,11 @@ impl Args {
         let (timeout, tracer) =
             (self.job.timeout.unwrap_or(DEFAULT_TIMEOUT), tracer.map(|tracer| tracer as _));
         let stepping = Stepping { timeout, quiet_stdout: self.json, interrupt, tracer };
-        Ok(pmisim_host::run(real::job(scenario, scenario.hosts()?, programs), stepping)?)
+        let libraries = real::libraries(scenario);
+        Ok(pmisim_host::run(
+            real::job(scenario, scenario.hosts()?, programs, &libraries),
+            stepping,
+        )?)
     }
 
     /// The command that gives this run again, for a shell.

@@ -1,24 +1,38 @@
-//! A node's proxy: starts and watches the node's processes, and follows the root's orders.
-//! [`requests`] has its answers to clients.
+//! A node's proxy: starts the node's processes, serves them, and follows the root's orders.
+//!
+//! A request passes through [`reading`] and [`screening`] to [`requests`], which hands on to
+//! [`keys`] and [`entries`]. [`endings`] watches the processes go.
 
+mod endings;
+mod entries;
+mod keys;
+mod reading;
 mod requests;
+mod screening;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::barriers::{BarrierKey, Barriers};
+use super::barriers::Barriers;
 use super::control::{Down, Receiver, Sender, Stage, Up};
+use super::dialect::{Detail, Facts};
 use super::store::{Slot, Store};
-use super::{Alarm, Lane, Output, Party, Shared, Violation};
-use crate::wire::{Decoder, Quoted, Wire};
-use crate::{Answer, Call, Envelope, JobId, NodeId, ProcessId, Reply, Status};
+use super::{Lane, Output, Shared, Violation};
+use crate::wire::{Decoder, Wire};
+use crate::{Answer, Call, Envelope, JobId, NodeId, ProcessId, Reply, Version};
+use keys::Freshness;
 
-#[derive(Debug)]
+/// The most requests that a process may have open: one for each of more threads than a node has.
+const MAX_DEFERRED: u32 = 4096;
+
+#[derive(Debug, Default)]
 pub(super) struct Proxy {
     pub node: NodeId,
     /// In the order of their ids.
     pub jobs: Vec<LocalJob>,
     /// Requests that went to the root, with their tickets.
     pub asked: VecDeque<(u32, Call, Asker)>,
+    /// The processes whose last request was passed over: its call, and why.
+    pub ignored: BTreeMap<ProcessId, (Call, String)>,
     last_ticket: u32,
     sender: Sender,
     receiver: Receiver,
@@ -38,16 +52,10 @@ pub(super) struct LocalJob {
     kvs: Store<Freshness>,
     unsent: Vec<Slot>,
     running: usize,
-    joined: bool,
-}
-
-/// How a proxy's value stands to the root's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Freshness {
-    #[default]
-    Outdated,
-    Unsent,
-    Current,
+    /// What the first `init` here agreed on.
+    version: Option<Version>,
+    /// Its processes have been killed because one on the node left early.
+    is_cleared: bool,
 }
 
 /// What a proxy knows of one process.
@@ -70,6 +78,19 @@ impl Connection {
     pub fn unread(&self) -> &[u8] {
         self.decoder.unread()
     }
+
+    fn is_read(&self) -> bool {
+        self.open && !self.paused
+    }
+
+    /// Counts a request that will be answered later.
+    fn defer(&mut self) -> Result<(), Violation> {
+        self.deferred += 1;
+        if self.deferred > MAX_DEFERRED {
+            return Err(format!("has over {MAX_DEFERRED} requests open at once"));
+        }
+        Ok(())
+    }
 }
 
 /// Who gets a reply that comes later.
@@ -87,26 +108,19 @@ impl Asker {
     }
 
     #[inline]
-    fn answer(&self, call: Call, answer: Answer<'_>, shared: &mut Shared) {
+    fn answer(&self, call: Call, answer: Answer<'_>, detail: Detail<'_>, shared: &mut Shared) {
         if shared.connections[self.process.index()].open {
+            let facts =
+                Facts { settings: shared.settings, jobs: &shared.jobs, process: self.process };
             let envelope = Envelope { wire: self.wire, thrid: self.thrid.as_deref() };
-            let reply = Reply { call, answer };
-            shared.outbox.send(Lane::Reply(self.process), call, |out| reply.encode(envelope, out));
+            facts.answer(envelope, &Reply { call, answer }, detail, &mut shared.outbox);
         }
     }
 }
 
 impl Proxy {
     pub fn new(node: NodeId) -> Self {
-        Self {
-            node,
-            jobs: Vec::new(),
-            asked: VecDeque::new(),
-            last_ticket: 0,
-            sender: Sender::default(),
-            receiver: Receiver::default(),
-            orphaned: false,
-        }
+        Self { node, ..Self::default() }
     }
 
     fn report(&mut self, call: Call, message: &Up<'_>, shared: &mut Shared) {
@@ -147,21 +161,15 @@ impl Proxy {
             Down::Release(job, key) => self.release(self.find(job)?, &key, shared)?,
             Down::Forget(job, key) => {
                 let at = self.find(job)?;
-                let kvs = &mut self.jobs[at].kvs;
-                // An unsent value is newer still, and will replace the root's.
-                if let Some(slot) =
-                    kvs.find(&key).filter(|&slot| *kvs.note(slot) == Freshness::Current)
-                {
-                    *kvs.note(slot) = Freshness::Outdated;
-                }
+                self.jobs[at].forget(&key);
             }
-            Down::Tell(ticket, reply) => {
+            Down::Tell(ticket, reply, subject) => {
                 let at =
                     self.asked.iter().position(|asked| (asked.0, asked.1) == (ticket, reply.call));
                 let asked = at.and_then(|at| self.asked.remove(at));
                 let (_, call, asker) = asked.ok_or("answered a question that was not asked")?;
                 shared.connections[asker.process.index()].deferred -= 1;
-                asker.answer(call, reply.answer, shared);
+                asker.answer(call, reply.answer, Detail::about(&subject), shared);
                 if asker.thrid.is_none() {
                     shared.connections[asker.process.index()].paused = false;
                     self.handle_client(asker.process, &[], shared);
@@ -170,43 +178,6 @@ impl Proxy {
             Down::Kill(job) => self.kill(self.jobs[self.find(job)?].id, shared),
         }
         Ok(())
-    }
-
-    fn release(
-        &mut self,
-        job: usize,
-        key: &BarrierKey,
-        shared: &mut Shared,
-    ) -> Result<(), Violation> {
-        let job = &mut self.jobs[job];
-        let released = job.barriers.release(key).ok_or("released a barrier that is not full")?;
-        job.passed += u32::from(key.0 == crate::Group::World);
-        for asker in released {
-            shared.connections[asker.process.index()].deferred -= 1;
-            let answer = if asker.tagged { Answer::Number(key.1.into()) } else { Answer::Done };
-            asker.answer(Call::Barrier, answer, shared);
-        }
-        Ok(())
-    }
-
-    fn kill(&self, job: JobId, shared: &mut Shared) {
-        for &process in shared.jobs[job].on_node(self.node) {
-            let connection = &mut shared.connections[process.index()];
-            // What a dying process still says must not become a second failure.
-            connection.open = false;
-            if !std::mem::replace(&mut connection.killed, true) && connection.running {
-                shared.outbox.push(Output::Kill(process));
-            }
-        }
-    }
-
-    /// Without the root nothing can finish, so the node's processes are ended.
-    pub fn lose_root(&mut self, text: String, shared: &mut Shared) {
-        if !std::mem::replace(&mut self.orphaned, true) {
-            shared.outbox.push(Output::Alarm(Alarm::Error, Party::Proxy(self.node), text));
-            shared.outbox.push(Output::Close(Lane::Up(self.node)));
-            self.jobs.iter().for_each(|job| self.kill(job.id, shared));
-        }
     }
 
     pub fn handle_launched(&mut self, job: JobId, started: usize, shared: &mut Shared) {
@@ -225,54 +196,6 @@ impl Proxy {
         self.report(Call::Launch, &Up::Launched(job, started == locals.len()), shared);
         if started == 0 {
             self.report(Call::Exit, &Up::Done(job), shared);
-        }
-    }
-
-    /// Drops a client that has broken the protocol.
-    fn reject(&mut self, process: ProcessId, violation: Violation, shared: &mut Shared) {
-        shared.outbox.push(Output::Alarm(Alarm::Error, Party::Process(process), violation));
-        shared.outbox.push(Output::Close(Lane::Reply(process)));
-        shared.connections[process.index()].open = false;
-        // It has spoken, so it counts as a client even if it never got through init.
-        self.report(Call::Exit, &Up::Left(process, Stage::Initialized, None), shared);
-    }
-
-    fn reject_half_request(&mut self, process: ProcessId, shared: &mut Shared) {
-        let connection = &shared.connections[process.index()];
-        if connection.open && !connection.paused && !connection.unread().is_empty() {
-            let violation =
-                format!("left in the middle of a request, {}", Quoted(connection.unread()));
-            self.reject(process, violation, shared);
-        }
-    }
-
-    pub fn handle_close(&mut self, process: ProcessId, shared: &mut Shared) {
-        self.reject_half_request(process, shared);
-        let connection = &mut shared.connections[process.index()];
-        if std::mem::take(&mut connection.open) && connection.stage != Stage::Finalized {
-            self.report(Call::Exit, &Up::Left(process, connection.stage, None), shared);
-        }
-    }
-
-    pub fn handle_exit(&mut self, process: ProcessId, status: Status, shared: &mut Shared) {
-        self.reject_half_request(process, shared);
-        let connection = &mut shared.connections[process.index()];
-        if !std::mem::take(&mut connection.running) {
-            return;
-        }
-        connection.open = false;
-        let (at, stage) = (connection.job as usize, connection.stage);
-        let expected = match status {
-            Status::SUCCESS => connection.killed || stage == Stage::Finalized,
-            Status::KILLED => connection.killed,
-            _ => false,
-        };
-        if !expected {
-            self.report(Call::Exit, &Up::Left(process, stage, Some(status)), shared);
-        }
-        self.jobs[at].running -= 1;
-        if self.jobs[at].running == 0 {
-            self.report(Call::Exit, &Up::Done(self.jobs[at].id), shared);
         }
     }
 }

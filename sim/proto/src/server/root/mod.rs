@@ -1,33 +1,39 @@
-//! The root: starts jobs, hears how their processes end, and decides the launcher's status.
-//! [`requests`] has what it does for clients.
+//! The root: starts jobs and hears the proxies. [`requests`], [`keys`] and [`fences`] have what it
+//! does for clients, and [`endings`] decides the launcher's status.
 
+mod endings;
 mod fences;
+mod keys;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::barriers::Barriers;
-use super::control::{Down, Receiver, Sender, Stage, Up};
+use super::control::{Down, Receiver, Sender, Up};
 use super::proxy::Connection;
 use super::store::Store;
-use super::{Alarm, Hosts, Lane, MAX_JOBS, MAX_PROCESSES, Output, Party, Shared, Violation};
-use crate::settings::{EarlyLeave, Strangers};
-use crate::wire::Quoted;
+use super::{Alarm, Lane, MAX_JOBS, MAX_PROCESSES, Output, Party, Shared, Violation};
+use crate::settings::{FailedSpawn, FenceIdentity, SpawnReply, Strangers};
+use crate::wire::{Quoted, Wire};
 use crate::{Answer, Call, JobId, NodeId, ProcessId, Rank, Reply, Spawn, Status};
+use endings::Tally;
 pub(super) use fences::Fences;
 
-#[derive(Debug)]
+/// The bytes with which a proxy says who it is.
+const GREETING: usize = 4;
+
+#[derive(Debug, Default)]
 pub(super) struct Root {
     pub jobs: Vec<RootJob>,
     /// Every fence that returned at once, of any job.
     pub fences_seen: u64,
-    hosts: Hosts,
+    /// It awaits the rest of a stranger's greeting, and hears nobody else.
+    pub stalled: bool,
     links: Vec<Link>,
     names: BTreeMap<Vec<u8>, Vec<u8>>,
     /// How many jobs have processes left.
     running: usize,
-    /// The first failing status.
-    status: Option<u8>,
+    tally: Tally,
     ending: bool,
 }
 
@@ -36,6 +42,8 @@ struct Link {
     sender: Sender,
     receiver: Receiver,
     open_barriers: u32,
+    /// How many processes its proxy has been told to start.
+    started: usize,
     lost: bool,
 }
 
@@ -48,9 +56,17 @@ pub(super) struct RootJob {
     /// The spawn request, until it is answered.
     pub spawn: Option<Ticket>,
     pub starting: BTreeSet<NodeId>,
+    /// Gets that wait for a put, by key.
+    pub awaited: BTreeMap<Vec<u8>, Vec<Ticket>>,
     running: BTreeSet<NodeId>,
+    /// The nodes on which a status has come up that ends all jobs.
+    failed: BTreeSet<NodeId>,
+    /// How many processes of earlier jobs each node has had, where that matters.
+    started_before: BTreeMap<NodeId, usize>,
     /// Each key with the node whose proxy has a copy.
     kvs: Store<Option<NodeId>>,
+    /// Likewise, for keys that become readable when a barrier is released.
+    staged: Store<Option<NodeId>>,
     joined: bool,
     /// The first process that left without calling init, and its status.
     absentee: Option<(ProcessId, Option<Status>)>,
@@ -62,13 +78,13 @@ pub(super) struct RootJob {
 pub(super) struct Ticket {
     pub process: ProcessId,
     number: u32,
+    call: Call,
+    wire: Wire,
 }
 
 impl Root {
-    pub fn new(hosts: Hosts) -> Self {
-        let links = (0..hosts.count()).map(|_| Link::default()).collect();
-        let (jobs, names) = Default::default();
-        Self { jobs, fences_seen: 0, hosts, links, names, running: 0, status: None, ending: false }
+    pub fn new(nodes: u32) -> Self {
+        Self { links: (0..nodes).map(|_| Link::default()).collect(), ..Self::default() }
     }
 
     #[inline]
@@ -76,9 +92,17 @@ impl Root {
         self.links[node.index()].order(node, call, message, &mut shared.outbox);
     }
 
-    fn tell(&mut self, ticket: Ticket, call: Call, answer: Answer<'_>, shared: &mut Shared) {
-        let node = shared.jobs.seat(ticket.process).node;
-        self.order(node, call, &Down::Tell(ticket.number, Reply { call, answer }), shared);
+    /// Answers a request. `subject` is the key or name that a failure is about.
+    fn tell(&mut self, ticket: Ticket, answer: Answer<'_>, subject: &[u8], shared: &mut Shared) {
+        let (node, call) = (shared.jobs.seat(ticket.process).node, ticket.call);
+        let subject =
+            if matches!(answer, Answer::Failed(_) | Answer::Absent) { subject } else { &[] };
+        self.order(
+            node,
+            call,
+            &Down::Tell(ticket.number, Reply { call, answer }, subject.into()),
+            shared,
+        );
     }
 
     /// Starts a job, or says why not.
@@ -96,10 +120,10 @@ impl Root {
         } else if !shared.jobs.has_room(size) {
             let text =
                 format!("was asked for over {MAX_PROCESSES} processes or {MAX_JOBS} jobs in all");
-            shared.outbox.push(Output::Alarm(Alarm::Limit, Party::Root, text));
+            shared.outbox.alarm(Alarm::Limit, Party::Root, text);
             return Err("too_many_processes");
         }
-        let id = shared.jobs.add(spawn.apps, asker.map(|ticket| ticket.process), &mut self.hosts);
+        let id = shared.jobs.add(spawn.apps, asker.map(|ticket| ticket.process), shared.settings);
         shared.connections.resize_with(shared.jobs.process_count() as usize, Connection::default);
         let nodes: BTreeSet<NodeId> = shared.jobs[id].nodes().collect();
         // A parent waits for its children outside PMI, so they too must call init.
@@ -109,6 +133,18 @@ impl Root {
         for (key, value) in &spawn.preput {
             job.kvs.put(key, value).expect("one message cannot fill a store");
         }
+        if shared.settings.fence_identity == FenceIdentity::Descriptor {
+            for &node in &nodes {
+                let started = &mut self.links[node.index()].started;
+                job.started_before.insert(node, *started);
+                *started += shared.jobs[id].on_node(node).len();
+            }
+        }
+        if let Some(ticket) =
+            job.spawn.take_if(|_| shared.settings.spawn_reply == SpawnReply::AtOnce)
+        {
+            self.tell_spawned(ticket, id, shared);
+        }
         nodes.iter().for_each(|&node| self.order(node, Call::Launch, &Down::Launch(id), shared));
         self.jobs.push(RootJob { running: nodes, ..job });
         self.running += 1;
@@ -116,7 +152,7 @@ impl Root {
     }
 
     pub fn handle_proxy(&mut self, node: NodeId, bytes: &[u8], shared: &mut Shared) {
-        if self.links[node.index()].lost {
+        if self.links[node.index()].lost || self.stalled {
             return;
         }
         let mut receiver = std::mem::take(&mut self.links[node.index()].receiver);
@@ -141,7 +177,10 @@ impl Root {
             | Up::Done(job) => {
                 job.0 < shared.jobs.count() && !shared.jobs[job].on_node(node).is_empty()
             }
-            Up::Fenced(process) | Up::Ask(process, ..) | Up::Left(process, ..) => {
+            Up::Fenced(process)
+            | Up::Quit(process)
+            | Up::Ask(process, ..)
+            | Up::Left(process, ..) => {
                 process.0 < shared.jobs.process_count() && shared.jobs.seat(process).node == node
             }
         };
@@ -157,132 +196,57 @@ impl Root {
             Up::Put(job, key, value) => self.put(node, job, &key, &value, shared)?,
             Up::Enter(job, key) => self.enter_barrier(node, job, key, shared)?,
             Up::Fenced(process) => self.count_fence(process, shared),
-            Up::Ask(process, number, request) => {
-                self.serve(Ticket { process, number }, request, shared)?
+            Up::Ask(process, number, wire, request) => {
+                self.serve(Ticket { process, number, call: request.call(), wire }, request, shared)?
             }
+            Up::Quit(_) => self.tear_down(shared),
             Up::Left(process, stage, status) => self.left(process, stage, status, shared),
             Up::Done(job) => self.done(node, job, shared),
         }
         Ok(())
     }
 
-    /// A spawn is answered only when its processes run, so a missing program fails the call.
     fn launched(&mut self, node: NodeId, id: JobId, ok: bool, shared: &mut Shared) {
-        let job = &mut self.jobs[id.index()];
+        let (job, settings) = (&mut self.jobs[id.index()], shared.settings);
         job.starting.remove(&node);
         let asker = job.spawn.take_if(|_| !ok || job.starting.is_empty());
-        match (asker, ok) {
-            (Some(ticket), true) => {
-                let name = shared.jobs[id].kvsname.clone();
-                self.tell(ticket, Call::Spawn, Answer::Value(name.into()), shared);
-            }
-            (Some(ticket), false) => {
-                self.kill(id, shared);
-                self.tell(ticket, Call::Spawn, Answer::failed("program_not_started"), shared);
-            }
-            (None, false) if id == JobId(0) => self.end(Some(Status::NOT_STARTED.code()), shared),
-            (None, _) => {}
+        if ok {
+            return asker.into_iter().for_each(|ticket| self.tell_spawned(ticket, id, shared));
+        } else if id == JobId(0) {
+            return self.end(Some(Status::NOT_STARTED), shared);
+        } else if settings.spawn_reply == SpawnReply::AtOnce {
+            let text = "answered a spawn with success, but its program could not be started";
+            shared.outbox.alarm(Alarm::Error, Party::Root, text);
+        }
+        match settings.failed_spawn {
+            FailedSpawn::KillsChildren => self.kill(id, shared),
+            FailedSpawn::Exits => self.note_status(id, node, Status::Exited(1), settings),
+            FailedSpawn::Teardown => self.tear_down(shared),
+        }
+        if let Some(ticket) = asker {
+            self.tell(ticket, Answer::failed("program_not_started"), &[], shared);
         }
     }
 
-    fn left(
-        &mut self,
-        process: ProcessId,
-        stage: Stage,
-        status: Option<Status>,
-        shared: &mut Shared,
-    ) {
-        let id = shared.jobs.seat(process).job;
-        if self.jobs[id.index()].killed && !self.ending {
-            return;
-        }
-        self.status = self.status.or(status.map(Status::code).filter(|&code| code != 0));
-        match (stage, status) {
-            (_, Some(Status::Signalled(_))) => self.leave_early(process, status, "", shared),
-            (Stage::Initialized, _) => {
-                self.leave_early(process, status, " before finalize", shared)
-            }
-            // A job that is no PMI program never calls init, and that is no fault.
-            (Stage::Started, _) => {
-                self.jobs[id.index()].absentee.get_or_insert((process, status));
-                self.check_absentee(id, shared);
-            }
-            (Stage::Finalized, _) => {}
-        }
-    }
-
-    /// Ranks can wait for each other outside PMI, where no server sees it. So once one rank has
-    /// called init, all must.
-    fn check_absentee(&mut self, job: JobId, shared: &mut Shared) {
-        let job = &mut self.jobs[job.index()];
-        if let Some((process, status)) = job.absentee.take_if(|_| job.joined && !job.killed) {
-            self.leave_early(process, status, " before init", shared);
-        }
-    }
-
-    fn leave_early(
-        &mut self,
-        process: ProcessId,
-        status: Option<Status>,
-        when: &str,
-        shared: &mut Shared,
-    ) {
-        if shared.settings.early_leave == EarlyLeave::EndsJob && !self.ending {
-            let how = status.map_or("lost its connection".to_owned(), |status| status.to_string());
-            let text = format!("{how}{when}");
-            shared.outbox.push(Output::Alarm(Alarm::Error, Party::Process(process), text));
-            self.end(None, shared);
-        }
-    }
-
-    fn kill(&mut self, id: JobId, shared: &mut Shared) {
-        let job = &mut self.jobs[id.index()];
-        if !std::mem::replace(&mut job.killed, true) {
-            for &node in &job.running {
-                self.links[node.index()].order(
-                    node,
-                    Call::Exit,
-                    &Down::Kill(id),
-                    &mut shared.outbox,
-                );
-            }
-        }
-    }
-
-    /// Kills every job. With no status, a process's own may still come in.
-    fn end(&mut self, status: Option<u8>, shared: &mut Shared) {
-        self.status = self.status.or(status);
-        if !std::mem::replace(&mut self.ending, true) {
-            (0..shared.jobs.count()).for_each(|job| self.kill(JobId(job), shared));
-        }
-    }
-
-    fn done(&mut self, node: NodeId, job: JobId, shared: &mut Shared) {
-        let job = &mut self.jobs[job.index()];
-        if job.running.remove(&node) && job.running.is_empty() {
-            self.running -= 1;
-            if self.running == 0 {
-                shared.outbox.push(Output::Finished(self.status.unwrap_or(self.ending.into())));
-            }
-        }
-    }
-
-    pub fn lose(&mut self, node: NodeId, violation: Violation, shared: &mut Shared) {
-        if !std::mem::replace(&mut self.links[node.index()].lost, true) {
-            shared.outbox.push(Output::Alarm(Alarm::Error, Party::Proxy(node), violation));
-            shared.outbox.push(Output::Close(Lane::Down(node)));
-            self.end(None, shared);
-            (0..shared.jobs.count()).for_each(|job| self.done(node, JobId(job), shared));
-        }
+    fn tell_spawned(&mut self, ticket: Ticket, id: JobId, shared: &mut Shared) {
+        let name = shared.jobs[id].kvsname.clone();
+        self.tell(ticket, Answer::Value(name.into()), &[], shared);
     }
 
     pub fn handle_stranger(&mut self, bytes: Option<&[u8]>, shared: &mut Shared) {
-        if shared.settings.strangers == Strangers::Trusted {
-            let did = bytes.map_or("closed".to_owned(), |bytes| format!("sent {}", Quoted(bytes)));
-            let text = format!(
-                "took a stray connection for a proxy, and failed an assertion when it {did}"
-            );
-            shared.outbox.push(Output::Alarm(Alarm::Assertion, Party::Root, text));
+        let is_partial = bytes.is_some_and(|bytes| bytes.len() < GREETING);
+        match shared.settings.strangers {
+            Strangers::Awaited | Strangers::Trusted if is_partial => self.stalled = true,
+            Strangers::Trusted => {
+                let did =
+                    bytes.map_or("closed".to_owned(), |bytes| format!("sent {}", Quoted(bytes)));
+                let text = format!(
+                    "took a stray connection for a proxy, and failed an assertion when it {did}"
+                );
+                shared.outbox.alarm(Alarm::Assertion, Party::Root, text);
+                shared.outbox.push(Output::Finished(shared.settings.teardown_status));
+            }
+            Strangers::Ignored | Strangers::Awaited => {}
         }
     }
 

@@ -1,13 +1,14 @@
-//! What the root does for clients: keys, barriers, names and the ring.
+//! What the root does for clients: barriers, names, spawns and the ring.
 
 use std::collections::BTreeSet;
-use std::collections::btree_map::Entry;
 
 use super::{Root, Ticket};
 use crate::server::barriers::BarrierKey;
 use crate::server::control::Down;
 use crate::server::{Shared, Violation};
-use crate::{Answer, Call, Group, JobId, NodeId, Reply, Request};
+use crate::settings::Rewrite;
+use crate::wire::Quoted;
+use crate::{Answer, Call, Group, JobId, NodeId, Request, Status};
 
 /// The most published names; a client that publishes without end is refused here.
 const MAX_NAMES: usize = 1 << 20;
@@ -19,90 +20,65 @@ impl Root {
         request: Request<'_>,
         shared: &mut Shared,
     ) -> Result<(), Violation> {
-        let (call, own) = (request.call(), shared.jobs.seat(ticket.process).job);
-        let answer = match request {
-            Request::Get { kvsname, key } => {
-                match if kvsname.is_empty() { Some(own) } else { shared.jobs.named(&kvsname) } {
-                    Some(job) => {
-                        self.get(ticket, job, &key, shared);
-                        return Ok(());
-                    }
-                    None => Answer::failed("unknown_kvsname"),
+        let (own, settings) = (shared.jobs.seat(ticket.process).job, shared.settings);
+        match request {
+            Request::Get { kvsname, key } => self.get_from(ticket, &kvsname, &key, shared),
+            Request::GetJobAttr { key } => self.get(ticket, own, &key, shared),
+            Request::Put { key, value, .. } => self.put_now(ticket, &key, &value, shared),
+            Request::Barrier { .. } => {
+                self.tell(ticket, Answer::Done, &[], shared);
+                self.count_fence(ticket.process, shared);
+            }
+            Request::Publish { service, port } => {
+                let answer = self.publish(&service, &port, settings.republish);
+                self.tell(ticket, answer, &service, shared);
+            }
+            Request::Unpublish { service } => match self.names.remove(&*service) {
+                Some(_) => self.tell(ticket, Answer::Done, &[], shared),
+                None => {
+                    let why = format!("unpublished the unknown name {}", Quoted(&service));
+                    self.react(ticket, settings.unpublish_absent, &why, &service, shared);
+                }
+            },
+            Request::Lookup { service } => {
+                let port = self.names.get(&*service).map(|port| Answer::Value(port.clone().into()));
+                self.tell(
+                    ticket,
+                    port.unwrap_or(Answer::failed("not_published")),
+                    &service,
+                    shared,
+                );
+            }
+            Request::Spawn(spawn) => {
+                if let Err(refusal) = self.start(*spawn, Some(ticket), shared) {
+                    self.tell(ticket, Answer::failed(refusal), &[], shared);
                 }
             }
-            Request::Publish { .. } if self.names.len() >= MAX_NAMES => {
-                Answer::failed("too_many_names")
-            }
-            Request::Publish { service, port } => match self.names.entry(service.into_owned()) {
-                Entry::Occupied(_) => Answer::failed("already_published"),
-                Entry::Vacant(entry) => {
-                    entry.insert(port.into_owned());
-                    Answer::Done
-                }
-            },
-            Request::Unpublish { service } => self
-                .names
-                .remove(&*service)
-                .map_or(Answer::failed("not_published"), |_| Answer::Done),
-            Request::Lookup { service } => match self.names.get(&*service) {
-                Some(port) => Answer::Value(port.clone().into()),
-                None => Answer::failed("not_published"),
-            },
-            Request::Spawn(spawn) => match self.start(*spawn, Some(ticket), shared) {
-                Ok(()) => return Ok(()),
-                Err(refusal) => Answer::failed(refusal),
-            },
             // Every job can read every other's keys, so there is nothing to set up.
-            Request::Connect { kvsname } | Request::Disconnect { kvsname } => shared
-                .jobs
-                .named(&kvsname)
-                .map_or(Answer::failed("unknown_kvsname"), |_| Answer::Done),
-            Request::Ring { left, right } => {
-                self.enter_ring(ticket, &left, &right, shared);
-                return Ok(());
+            Request::Connect { kvsname } | Request::Disconnect { kvsname } => {
+                let answer = shared
+                    .jobs
+                    .named(&kvsname)
+                    .map_or(Answer::failed("unknown_kvsname"), |_| Answer::Done);
+                self.tell(ticket, answer, &kvsname, shared);
             }
+            Request::Ring { left, right } => self.enter_ring(ticket, &left, &right, shared),
             Request::Abort { code, .. } => {
-                self.end(Some(code as u8), shared);
-                return Ok(());
+                self.end(settings.abort_status.0.or(Some(Status::Exited(code as u8))), shared);
             }
-            _ => return Err(format!("forwarded a {call}, which is its own to answer")),
-        };
-        self.tell(ticket, call, answer, shared);
-        Ok(())
-    }
-
-    #[inline]
-    pub(super) fn get(&mut self, ticket: Ticket, id: JobId, key: &[u8], shared: &mut Shared) {
-        let (seat, job) = (shared.jobs.seat(ticket.process), &mut self.jobs[id.index()]);
-        let answer = match job.kvs.get(key) {
-            Some(value) => Answer::Value(value.into()),
-            None if seat.job == id && job.fences.is_ahead(ticket.process, &shared.jobs) => {
-                return job.fences.hold(key, ticket);
-            }
-            None => Answer::Absent,
-        };
-        let tell = Down::Tell(ticket.number, Reply { call: Call::Get, answer });
-        self.links[seat.node.index()].order(seat.node, Call::Get, &tell, &mut shared.outbox);
-    }
-
-    #[inline]
-    pub(super) fn put(
-        &mut self,
-        node: NodeId,
-        id: JobId,
-        key: &[u8],
-        value: &[u8],
-        shared: &mut Shared,
-    ) -> Result<(), Violation> {
-        let job = &mut self.jobs[id.index()];
-        let slot =
-            job.kvs.put(key, value).ok_or("sent more keys than the root's store can hold")?;
-        let (holder, held) = (job.kvs.note(slot).replace(node), job.fences.held.remove(key));
-        if let Some(holder) = holder.filter(|&holder| holder != node) {
-            self.order(holder, Call::Put, &Down::Forget(id, key.into()), shared);
+            _ => return Err(format!("forwarded a {}, which is its own to answer", ticket.call)),
         }
-        held.into_iter().flatten().for_each(|ticket| self.get(ticket, id, key, shared));
         Ok(())
+    }
+
+    fn publish(&mut self, service: &[u8], port: &[u8], again: Rewrite) -> Answer<'static> {
+        match (self.names.contains_key(service), again) {
+            (false, _) if self.names.len() >= MAX_NAMES => return Answer::failed("too_many_names"),
+            (true, Rewrite::Refused) => return Answer::failed("already_published"),
+            (true, Rewrite::FirstWins) => {}
+            _ => _ = self.names.insert(service.into(), port.into()),
+        }
+        Answer::Done
     }
 
     pub(super) fn enter_barrier(
@@ -127,6 +103,7 @@ impl Root {
         let barriers = &mut self.jobs[id.index()].barriers;
         barriers.enter(&key, node, |entered| may_repeat && entered.contains(&node), || expected);
         if let Some(nodes) = barriers.release(&key) {
+            self.publish_staged(id, shared)?;
             let release = Down::Release(id, key);
             for node in nodes {
                 self.links[node.index()].open_barriers -= 1;
@@ -140,7 +117,7 @@ impl Root {
         let identity = shared.jobs.identity(ticket.process);
         let ring = &mut self.jobs[shared.jobs.seat(ticket.process).job.index()].ring;
         if ring.contains_key(&identity.rank) {
-            return self.tell(ticket, Call::Ring, Answer::failed("already_in_ring"), shared);
+            return self.tell(ticket, Answer::failed("already_in_ring"), &[], shared);
         }
         ring.insert(identity.rank, (ticket, left.to_vec(), right.to_vec()));
         if ring.len() == identity.size as usize {
@@ -150,7 +127,7 @@ impl Root {
                     (&ring[(i + ring.len() - 1) % ring.len()], &ring[(i + 1) % ring.len()]);
                 let answer =
                     Answer::Ring(i as u32, left.2.as_slice().into(), right.1.as_slice().into());
-                self.tell(*ticket, Call::Ring, answer, shared);
+                self.tell(*ticket, answer, &[], shared);
             }
         }
     }

@@ -1,9 +1,20 @@
 //! The client: turns calls into requests, and replies into results.
 
+mod library;
+
 use std::fmt;
 
+pub(crate) use library::LIBRARY_FIELD;
+use library::{POLLS, check_function, local_key};
+
+use crate::settings::Access;
 use crate::wire::{Quoted, Wire, WireError, integer};
-use crate::{Answer, Call, Envelope, Identity, Maxes, Rank, Reply, Request, Text, Version, binary};
+use crate::{
+    Answer, Call, Envelope, Identity, Maxes, Rank, Reply, Request, Settings, Text, Version, binary,
+};
+
+/// The job attribute that stands for a PMI-1 call.
+const UNIVERSE_SIZE: &[u8] = b"universeSize";
 
 /// One process's side of its PMI connection.
 ///
@@ -16,7 +27,13 @@ use crate::{Answer, Call, Envelope, Identity, Maxes, Rank, Reply, Request, Text,
 pub struct Client {
     identity: Identity,
     version: Version,
+    /// The interface that calls come through.
+    api: Wire,
+    is_private: bool,
     threaded: bool,
+    /// Whether `kvsname` has come from `PMI_JOBID`, which `fullinit` must then repeat.
+    has_jobid: bool,
+    puts: u32,
     maxes: Maxes,
     kvsname: Box<[u8]>,
     spawner: Option<Box<[u8]>>,
@@ -51,6 +68,8 @@ enum Stage {
     Last,
     Opening,
     Segments(Box<Segments>),
+    /// A key, and how often it has been asked for.
+    Polling(Box<(Text<'static>, u32)>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +91,14 @@ pub enum Error {
     Absent,
     /// The version in use lacks the call.
     Unsupported(Version),
+    /// The library has no function of this name.
+    Missing(&'static str),
+    /// The library's function of this name always fails.
+    Stubbed(&'static str),
+    /// The library allows no such byte in a value.
+    Forbidden(u8),
+    /// The library allows a rank only so many puts.
+    TooManyPuts(usize),
     /// The server offers this other major version.
     Version(Version),
     /// The value is not a binary value.
@@ -91,6 +118,12 @@ impl fmt::Display for Error {
             Self::Refused(message) => write!(f, "the server answered {}", Quoted(message)),
             Self::Absent => write!(f, "the server has no such value"),
             Self::Unsupported(version) => write!(f, "PMI-{version} has no such call"),
+            Self::Missing(function) => write!(f, "the library has no {function}"),
+            Self::Stubbed(function) => write!(f, "the library's {function} always fails"),
+            Self::Forbidden(byte) => {
+                write!(f, "the library allows no {} in a value", Quoted(&[*byte]))
+            }
+            Self::TooManyPuts(most) => write!(f, "the library allows a rank {most} puts"),
             Self::Version(version) => write!(f, "the server offers only PMI-{version}"),
             Self::NotBinary => write!(f, "the value is not in the binary encoding"),
             Self::Wire(error) => write!(f, "the server sent {error}"),
@@ -115,6 +148,12 @@ impl Pending {
         self.serial
     }
 
+    /// How many milliseconds to let pass before writing its latest request.
+    #[inline]
+    pub fn pause(&self) -> u64 {
+        if matches!(&self.stage, Stage::Polling(poll) if poll.1 > 1) { POLLS.1 } else { 0 }
+    }
+
     /// Whether `reply` can be meant for this call.
     #[inline]
     pub fn accepts(&self, envelope: Envelope<'_>, reply: &Reply<'_>) -> bool {
@@ -126,14 +165,18 @@ impl Pending {
 }
 
 impl Client {
-    /// A client that has found `PMI_RANK` and `PMI_SIZE` in its environment.
-    pub fn new(rank: Rank, size: u32) -> Self {
+    /// A client that has found `PMI_RANK`, `PMI_SIZE` and perhaps `PMI_JOBID` in its environment.
+    pub fn new(rank: Rank, size: u32, jobid: Option<&[u8]>) -> Self {
         Self {
             identity: Identity { rank, size, appnum: 0 },
             version: Version::V1_1,
+            api: Wire::One,
+            is_private: false,
             threaded: false,
+            has_jobid: jobid.is_some(),
+            puts: 0,
             maxes: Maxes::default(),
-            kvsname: Box::default(),
+            kvsname: jobid.unwrap_or_default().into(),
             spawner: None,
             sent: 0,
         }
@@ -151,6 +194,16 @@ impl Client {
         &self.kvsname
     }
 
+    /// The job's name, if the environment has given one.
+    pub fn jobid(&self) -> Option<&[u8]> {
+        self.has_jobid.then_some(&self.kvsname)
+    }
+
+    /// The limits that the server has advertised, or else those of the model.
+    pub fn maxes(&self) -> Maxes {
+        self.maxes
+    }
+
     /// The name of the job that spawned this one, which only PMI-2 tells.
     pub fn spawner(&self) -> Option<&[u8]> {
         self.spawner.as_deref()
@@ -158,24 +211,46 @@ impl Client {
 
     /// Opens the connection as MPICH does: agrees on a version, then learns the limits, the
     /// application number and the job's name.
-    pub fn init(&mut self, hello: Hello, out: &mut Vec<u8>) -> Pending {
-        (self.version, self.threaded) = (hello.version, hello.threaded);
+    pub fn init(
+        &mut self,
+        hello: Hello,
+        settings: &Settings,
+        out: &mut Vec<u8>,
+    ) -> Result<Pending, Error> {
+        (self.api, self.threaded) = (hello.version.wire(), hello.threaded);
+        check_function(Call::Init, self.api, settings)?;
+        self.version = if self.translates(settings) { Version::V1_1 } else { hello.version };
+        (self.is_private, self.maxes) = (settings.wire == Access::Private, settings.maxes());
         let first =
             hello.pmiid.map_or(Request::Init(self.version), |pmiid| Request::InitAck { pmiid });
-        self.send(&first, Stage::Opening, out)
+        Ok(self.send(&first, Stage::Opening, out))
     }
 
     /// Makes one call, in the form that the agreed version has for it.
     #[inline]
-    pub fn call(&mut self, request: Request<'_>, out: &mut Vec<u8>) -> Result<Pending, Error> {
-        let (call, wire) = (request.call(), self.version.wire());
+    pub fn call(
+        &mut self,
+        request: Request<'_>,
+        settings: &Settings,
+        out: &mut Vec<u8>,
+    ) -> Result<Pending, Error> {
+        let (call, wire) = (request.call(), self.wire());
         let request = match (request, wire) {
+            (Request::PutNodeAttr { key, value }, _) if self.translates(settings) => {
+                Request::Put { kvsname: Text::default(), key: local_key(&key, settings), value }
+            }
+            (Request::GetNodeAttr { key, wait }, _) if self.translates(settings) => {
+                return Ok(self.poll(local_key(&key, settings), wait.then_some(1), out));
+            }
+            (Request::GetJobAttr { key }, _)
+                if self.translates(settings) && *key == *UNIVERSE_SIZE =>
+            {
+                Request::UniverseSize
+            }
             (Request::GetJobAttr { key }, Wire::One) => {
                 Request::Get { kvsname: Text::default(), key }
             }
-            (Request::UniverseSize, Wire::Two) => {
-                Request::GetJobAttr { key: b"universeSize".into() }
-            }
+            (Request::UniverseSize, Wire::Two) => Request::GetJobAttr { key: UNIVERSE_SIZE.into() },
             (Request::Barrier { tag: Some(_), .. }, _) if self.version != Version::V1_2 => {
                 return Err(Error::Unsupported(self.version));
             }
@@ -187,16 +262,32 @@ impl Client {
         Ok(self.send(&request, Stage::Last, out))
     }
 
-    /// Puts any bytes, of any length; see [`binary`].
-    pub fn put_binary(&mut self, key: &[u8], data: &[u8], out: &mut Vec<u8>) -> Pending {
+    /// Asks for a key; with a count of the tries so far, until it is there.
+    fn poll(&mut self, key: Text<'static>, tries: Option<u32>, out: &mut Vec<u8>) -> Pending {
+        let request = Request::Get { kvsname: Text::default(), key: key.clone() };
+        self.send(
+            &request,
+            tries.map_or(Stage::Last, |tries| Stage::Polling((key, tries).into())),
+            out,
+        )
+    }
+
+    /// Puts any bytes, of any length; see [`binary`]. The library's rules apply to each put.
+    pub fn put_binary(
+        &mut self,
+        key: &[u8],
+        data: &[u8],
+        settings: &Settings,
+        out: &mut Vec<u8>,
+    ) -> Result<Pending, Error> {
         let size = binary::segment_size(self.maxes.value);
-        if data.len() < size {
-            return self.send(&put(key, &binary::encode(data)), Stage::Last, out);
-        }
-        let count = data.len().div_ceil(size);
+        let count = if data.len() < size { 0 } else { data.len().div_ceil(size) };
+        let first = if count == 0 { binary::encode(data) } else { binary::segment_header(count) };
+        (0..=count).try_for_each(|_| self.admit(&put(key, &first), settings))?;
         let segments =
             Segments { key: key.into(), data: data.into(), count, ..Segments::default() };
-        self.send(&put(key, &binary::segment_header(count)), Stage::Segments(segments.into()), out)
+        let stage = if count == 0 { Stage::Last } else { Stage::Segments(segments.into()) };
+        Ok(self.send(&put(key, &first), stage, out))
     }
 
     /// Gets what [`put_binary`](Self::put_binary) put. An empty `kvsname` means the own job.
@@ -215,9 +306,14 @@ impl Client {
         out: &mut Vec<u8>,
     ) -> Option<Result<Answer<'a>, Error>> {
         match (std::mem::replace(&mut pending.stage, Stage::Last), answer) {
+            (Stage::Polling(poll), Answer::Failed(_)) if poll.1 < POLLS.0 => {
+                *pending = self.poll(poll.0, Some(poll.1 + 1), out);
+                None
+            }
+            (Stage::Polling(_), Answer::Failed(_)) => Some(Err(Error::Absent)),
             (_, Answer::Failed(message)) => Some(Err(Error::Refused(message.into_owned()))),
             (_, Answer::Absent) => Some(Err(Error::Absent)),
-            (Stage::Last, answer) => Some(Ok(answer)),
+            (Stage::Last | Stage::Polling(_), answer) => Some(Ok(answer)),
             (Stage::Opening, answer) => self.open(pending, answer, out),
             (Stage::Segments(segments), Answer::Value(value)) => {
                 self.get_segment(pending, segments, &value, out)
@@ -262,7 +358,7 @@ impl Client {
                 Request::Appnum
             }
             Answer::Number(appnum) => {
-                self.identity.appnum = u32::try_from(appnum).unwrap_or(0);
+                self.identity.appnum = u32::try_from(appnum).unwrap_or(Identity::NO_APPNUM);
                 Request::Kvsname
             }
             Answer::Identity(identity, spawner) => {
@@ -320,8 +416,13 @@ impl Client {
     }
 
     #[inline]
+    fn wire(&self) -> Wire {
+        if self.is_private { self.api } else { self.version.wire() }
+    }
+
+    #[inline]
     fn send(&mut self, request: &Request<'_>, stage: Stage, out: &mut Vec<u8>) -> Pending {
-        let (call, wire) = (request.call(), self.version.wire());
+        let (call, wire) = (request.call(), self.wire());
         let named = self.threaded
             && wire == Wire::Two
             && !matches!(call, Call::Init | Call::InitAck | Call::FullInit);
@@ -336,6 +437,12 @@ impl Client {
             }
             Request::Get { kvsname, key } if kvsname.is_empty() => {
                 Request::Get { kvsname: own(), key: Text::Borrowed(key) }.encode(envelope, out);
+            }
+            Request::Init(_) | Request::InitAck { .. } if self.is_private => {
+                request.write(envelope, out).number(LIBRARY_FIELD, 1).end();
+            }
+            Request::FullInit { .. } if self.has_jobid => {
+                request.write(envelope, out).text("pmijobid", &self.kvsname).end();
             }
             _ => request.encode(envelope, out),
         }

@@ -1,0 +1,134 @@
+//! The keys and node attributes that a proxy keeps.
+
+use super::requests::Served;
+use super::{Asker, LocalJob, Proxy};
+use crate::server::control::Up;
+use crate::server::dialect::Detail;
+use crate::server::writes::{self, Write};
+use crate::server::{Lane, Shared};
+use crate::settings::{Backslashes, LocalVisibility};
+use crate::wire::Wire;
+use crate::{Answer, Call, Settings, Text};
+
+/// How a proxy's value stands to the root's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Freshness {
+    readable: bool,
+    unsent: bool,
+}
+
+impl LocalJob {
+    #[inline]
+    pub(super) fn put(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+        wire: Wire,
+        settings: &Settings,
+    ) -> Answer<'static> {
+        let mut value = Text::Borrowed(value);
+        if wire == Wire::One && is_reserved(key, settings) {
+            return Answer::failed("key_is_reserved");
+        } else if wire == Wire::One
+            && settings.backslashes == Backslashes::Dropped
+            && value.contains(&b'\\')
+        {
+            value = unescape(&value).into();
+        }
+        let slot = match writes::put(
+            &mut self.kvs,
+            key,
+            &value,
+            writes::rewrite(wire, settings),
+            settings,
+        ) {
+            Write::Stored(slot) => slot,
+            Write::Skipped(answer) => return answer,
+        };
+        let stays = has_prefix(key, &settings.local_prefix);
+        let note = self.kvs.note(slot);
+        note.readable = stays || settings.local_visibility == LocalVisibility::AtOnce;
+        if !stays && !std::mem::replace(&mut note.unsent, true) {
+            self.unsent.push(slot);
+        }
+        Answer::Done
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self, key: &[u8]) -> Option<&[u8]> {
+        let slot = self.kvs.find(key).filter(|&slot| self.kvs.note(slot).readable)?;
+        Some(self.kvs.pair(slot).1)
+    }
+
+    /// Leaves a key to the root. An unsent value is newer still, and will replace the root's.
+    pub(super) fn forget(&mut self, key: &[u8]) {
+        if let Some(note) = self.kvs.find(key).map(|slot| self.kvs.note(slot)) {
+            note.readable &= note.unsent;
+        }
+    }
+
+    pub(super) fn put_attr(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+        shared: &mut Shared,
+    ) -> Answer<'static> {
+        if is_reserved(key, shared.settings) {
+            return Answer::failed("key_is_reserved");
+        }
+        let (key, value) = match writes::put(
+            &mut self.attrs,
+            key,
+            value,
+            shared.settings.attr_rewrite,
+            shared.settings,
+        ) {
+            Write::Stored(slot) => self.attrs.pair(slot),
+            Write::Skipped(answer) => return answer,
+        };
+        for asker in self.attr_waiters.remove(key).unwrap_or_default() {
+            shared.connections[asker.process.index()].deferred -= 1;
+            asker.answer(Call::GetNodeAttr, Answer::Value(value.into()), Detail::default(), shared);
+        }
+        Answer::Done
+    }
+
+    pub(super) fn await_attr(&mut self, asker: Asker, key: &[u8], shared: &mut Shared) -> Served {
+        shared.connections[asker.process.index()].defer()?;
+        self.attr_waiters.entry(key.to_vec()).or_default().push(asker);
+        Ok(())
+    }
+}
+
+impl Proxy {
+    /// Sends the root the node's new keys and then `last`, in one write.
+    pub(super) fn commit(&mut self, job: usize, last: &Up<'_>, shared: &mut Shared) {
+        let job = &mut self.jobs[job];
+        shared.outbox.send(Lane::Up(self.node), Call::Barrier, |out| {
+            for slot in job.unsent.drain(..) {
+                job.kvs.note(slot).unsent = false;
+                let (key, value) = job.kvs.pair(slot);
+                self.sender.up(&Up::Put(job.id, key.into(), value.into()), out);
+            }
+            self.sender.up(last, out);
+        });
+    }
+}
+
+#[inline]
+fn has_prefix(key: &[u8], prefix: &str) -> bool {
+    !prefix.is_empty() && key.starts_with(prefix.as_bytes())
+}
+
+#[inline]
+fn is_reserved(key: &[u8], settings: &Settings) -> bool {
+    has_prefix(key, &settings.reserved_prefix)
+}
+
+fn unescape(value: &[u8]) -> Vec<u8> {
+    let mut bytes = value.iter().copied();
+    std::iter::from_fn(|| {
+        bytes.next().map(|byte| if byte == b'\\' { bytes.next().unwrap_or(byte) } else { byte })
+    })
+    .collect()
+}

@@ -1,0 +1,236 @@
+//! The requests that a proxy objects to, and what it does about them.
+
+use super::{Asker, Proxy};
+use crate::client::LIBRARY_FIELD;
+use crate::request::Opened;
+use crate::server::control::{Stage, Up, garbled};
+use crate::server::dialect::Detail;
+use crate::server::{Alarm, Output, Party, Shared, Violation, consequence};
+use crate::settings::{Access, Init, Reaction};
+use crate::wire::{Frame, Quoted, Wire};
+use crate::{Answer, Call, Envelope, ProcessId, Settings, Status, Version};
+
+const BYPASS: &str = "spoke PMI past the model's library, and the wire behind that is not known; link \
+    the program with -lpmi or -lpmi2 from `pmisim lib`, or have it load libpmi.so or libpmi2.so";
+
+/// Why a request is not served, and what follows.
+#[derive(Debug)]
+pub(super) struct Objection<'a> {
+    reaction: Reaction,
+    why: Violation,
+    /// For an error reply.
+    message: &'static str,
+    detail: Detail<'a>,
+}
+
+impl Objection<'_> {
+    #[cold]
+    pub fn new(reaction: Reaction, why: Violation) -> Self {
+        Self { reaction, why, message: "not_supported", detail: Detail::default() }
+    }
+
+    pub fn saying(self, message: &'static str) -> Self {
+        Self { message, ..self }
+    }
+
+    pub fn naming(self, version: Version) -> Self {
+        Self { detail: Detail { version: Some(version), ..self.detail }, ..self }
+    }
+
+    fn malformed(reaction: Reaction, why: Violation) -> Self {
+        let detail = Detail { malformed: true, ..Detail::default() };
+        Self { reaction, why, message: "malformed_request", detail }
+    }
+}
+
+/// A broken protocol, whatever the model.
+impl From<Violation> for Objection<'_> {
+    fn from(why: Violation) -> Self {
+        Self::new(Reaction::Disconnect, why)
+    }
+}
+
+/// Objects unless `reaction` is to accept.
+#[inline]
+pub(super) fn unless_accepted(
+    reaction: Reaction,
+    why: impl FnOnce() -> String,
+) -> Result<(), Objection<'static>> {
+    if reaction == Reaction::Accept { Ok(()) } else { Err(Objection::new(reaction, why())) }
+}
+
+impl Proxy {
+    /// Serves a message, or objects to it.
+    #[inline]
+    pub(super) fn admit(&mut self, process: ProcessId, frame: Frame<'_>, shared: &mut Shared) {
+        let settings = shared.settings;
+        if !self.ignored.is_empty() {
+            self.ignored.remove(&process);
+        }
+        let separator = if frame.wire == Wire::One { settings.spaces } else { settings.semicolons };
+        let opened = Opened::new(frame, separator);
+        let served = self.check_opening(process, opened.as_ref().ok(), shared).and_then(|()| {
+            let opened = opened
+                .as_ref()
+                .map_err(|error| Objection::new(settings.bad_bytes, garbled(error.clone())))?;
+            let bad_field = |error| Objection::malformed(settings.bad_field, garbled(error));
+            let empty = screen(opened, settings)?;
+            let filled;
+            let request = if empty.is_empty() {
+                opened.read()
+            } else {
+                filled = [frame.body, empty.as_bytes()].concat();
+                Opened::new(Frame { body: &filled, ..frame }, separator)
+                    .and_then(|opened| opened.read())
+            };
+            let request = request.map_err(bad_field)?;
+            self.serve(process, opened.envelope, request, shared)
+        });
+        if let Err(objection) = served {
+            let asked = opened.as_ref().ok().map(|opened| (opened.envelope, opened.call));
+            self.object(process, asked, objection, shared);
+        }
+    }
+
+    /// The rules on what a connection starts with.
+    #[inline]
+    fn check_opening(
+        &mut self,
+        process: ProcessId,
+        opened: Option<&Opened<'_>>,
+        shared: &mut Shared,
+    ) -> Result<(), Objection<'static>> {
+        let (settings, connection) = (shared.settings, &mut shared.connections[process.index()]);
+        let (is_first, is_init) = (
+            connection.stage == Stage::Started,
+            opened.is_some_and(|opened| opened.call == Call::Init),
+        );
+        if is_first
+            && settings.wire == Access::Private
+            && !opened.is_some_and(|opened| opened.any(|name, _| name == LIBRARY_FIELD.as_bytes()))
+        {
+            shared.outbox.alarm(Alarm::Limit, Party::Process(process), BYPASS);
+            return Err(Objection::new(Reaction::Teardown, BYPASS.into()));
+        }
+        if is_first && settings.init != Init::Required {
+            connection.stage = Stage::Initialized;
+        }
+        match settings.init {
+            Init::FirstMessage if is_first && !is_init => {
+                let detail = Detail { malformed: true, ..Detail::default() };
+                Asker::new(process, Envelope::default()).answer(
+                    Call::Init,
+                    Answer::failed("not_an_init"),
+                    detail,
+                    shared,
+                );
+                Err(Objection::new(Reaction::Ignore, "sent something else than init first".into()))
+            }
+            Init::FirstMessage
+                if !is_first && self.jobs[connection.job as usize].version.is_none() =>
+            {
+                Err(Objection::new(Reaction::ProxyExits, "went on with no version agreed".into()))
+            }
+            Init::FirstMessage if !is_first && is_init => {
+                unless_accepted(settings.unknown_command, || "called init twice".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Carries out an objection. `asked` is what a reply would answer, if that can be told.
+    #[cold]
+    pub(super) fn object(
+        &mut self,
+        process: ProcessId,
+        asked: Option<(Envelope<'_>, Call)>,
+        Objection { reaction, why, message, detail }: Objection<'_>,
+        shared: &mut Shared,
+    ) {
+        let asked = asked.filter(|asked| !matches!(asked.1, Call::Other | Call::Abort));
+        let (alarm, outcome) = match (reaction, asked) {
+            (Reaction::Refuse, Some((envelope, call))) => {
+                return Asker::new(process, envelope).answer(
+                    call,
+                    Answer::failed(message),
+                    detail,
+                    shared,
+                );
+            }
+            (Reaction::Pretend, Some((envelope, call))) => {
+                let reads =
+                    matches!(call, Call::Get | Call::GetJobAttr | Call::GetNodeAttr | Call::Lookup);
+                let answer = if reads { Answer::Absent } else { Answer::Done };
+                return Asker::new(process, envelope).answer(call, answer, detail, shared);
+            }
+            (Reaction::Accept | Reaction::Refuse | Reaction::Pretend | Reaction::Ignore, _) => {
+                let why = format!("the proxy does not answer a rank that {why}");
+                self.ignored.insert(process, (asked.map_or(Call::Other, |asked| asked.1), why));
+                return;
+            }
+            (Reaction::Disconnect, _) => return self.reject(process, why, shared),
+            _ => consequence(reaction),
+        };
+        shared.outbox.alarm(alarm, Party::Process(process), format!("{why}, and {outcome}"));
+        shared.connections[process.index()].open = false;
+        match reaction {
+            Reaction::RootCrashes => shared.outbox.push(Output::Finished(Status::SEGFAULTED)),
+            Reaction::ProxyExits | Reaction::ProxyCrashes => {
+                self.orphaned = true;
+                shared.outbox.push(Output::Died(self.node));
+            }
+            _ => {
+                self.report(Call::Exit, &Up::Quit(process), shared);
+                self.jobs.iter().for_each(|job| self.kill(job.id, shared));
+            }
+        }
+    }
+}
+
+/// Holds a request against the model's rules. Gives the missing fields that are taken as empty,
+/// as they would be written.
+#[inline]
+fn screen(opened: &Opened<'_>, settings: &Settings) -> Result<String, Objection<'static>> {
+    let (wire, body) = (opened.frame.wire, Quoted(opened.frame.body));
+    if let Some(rule) = settings.missing_commands.of(wire, opened.call).next() {
+        unless_accepted(rule.reaction, || format!("sent a command that the server lacks, {body}"))?;
+    }
+    if opened.call == Call::Other {
+        return Err(Objection::new(
+            settings.unknown_command,
+            format!("sent an unknown command in {body}"),
+        ));
+    }
+    if settings.bare_request != Reaction::Accept && wire == Wire::Two && !opened.any(|_, _| true) {
+        return Err(Objection::malformed(
+            settings.bare_request,
+            format!("sent a request with no fields, {body}"),
+        ));
+    }
+    if settings.empty_value != Reaction::Accept && opened.any(|_, value| value.is_empty()) {
+        return Err(Objection::malformed(
+            settings.empty_value,
+            format!("sent an empty value in {body}"),
+        ));
+    }
+    let mut empty = String::new();
+    for rule in settings.missing_fields.of(wire, opened.call) {
+        let (name, wanted) = rule
+            .field
+            .split_once('=')
+            .map_or((&*rule.field, None), |(name, value)| (name, Some(value)));
+        let fits = |value: &[u8]| {
+            wanted.is_none_or(|wanted| value.eq_ignore_ascii_case(wanted.as_bytes()))
+        };
+        if name.is_empty() || opened.any(|field, value| field == name.as_bytes() && fits(value)) {
+            continue;
+        } else if rule.reaction != Reaction::Accept {
+            return Err(Objection::malformed(
+                rule.reaction,
+                format!("sent no `{}` in {body}", rule.field),
+            ));
+        }
+        empty += &if wire == Wire::One { format!(" {name}=") } else { format!("{name}=;") };
+    }
+    Ok(empty)
+}
