@@ -54,7 +54,7 @@ pub enum Ending {
 /// if they did nothing, [`release`](Self::release); and in the end [`conclude`](Self::conclude).
 pub struct Cluster<'a> {
     pub(crate) server: Server<'a>,
-    settings: &'a Settings,
+    pub(crate) settings: &'a Settings,
     pub(crate) network: Network<'a>,
     pub(crate) finished: Option<Status>,
     /// The proxies that have died.

@@ -17,22 +17,13 @@ use pmisim_proto::{App, ProcessId};
 use rustix::fs::{Access, access};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::environment::Environment;
 use crate::keeper::{Keeper, Recipe};
-use crate::libraries::{Installer, Libraries, SEARCH_PATH};
+use crate::libraries::Installer;
 use crate::segments::Segments;
 
 /// The most real processes at one time.
 pub const MAX_RANKS: u32 = 4096;
-
-/// Left by an outer launcher, these would send a rank to that one.
-const OUTER: [&str; 2] = ["PMI_PORT", "PMI_ID"];
-
-/// A login on another node sets these, whatever the launcher forwards.
-const LOGIN: [&str; 6] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "USER"];
-
-/// Simulated nodes have no address but loopback's. Without this, MPICH's ch3 looks the host name
-/// up.
-const LOOPBACK: (&str, &str) = ("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "127.0.0.1");
 
 /// A job of real programs.
 pub struct Job<'a> {
@@ -63,9 +54,7 @@ pub struct Program {
 
 pub(crate) struct Launcher {
     pub keeper: Keeper,
-    /// The variables of each of the first job's programs.
-    env: Vec<Vec<(String, String)>>,
-    libraries: Libraries,
+    environment: Environment,
     segments: Segments,
     null: File,
     running: BTreeMap<ProcessId, i32>,
@@ -99,7 +88,11 @@ impl Program {
 /// The start of job names. MPICH 5 names shared memory after them, so no two runs may share it.
 /// Its length is fixed, so that a fault at a byte offset hits the same field in each run.
 pub(crate) fn unique_prefix() -> String {
-    format!("kvs_{:016x}", RandomState::new().hash_one(std::process::id()))
+    unique_name("kvs")
+}
+
+pub(crate) fn unique_name(start: &str) -> String {
+    format!("{start}_{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
 /// The nodes, which are all this machine.
@@ -116,16 +109,14 @@ impl Launcher {
     ) -> io::Result<(Self, PipeReader)> {
         let segments = Segments::new();
         let (mut keeper, notices) = Keeper::start(keeper)?;
-        let libraries = Libraries::new(libraries, &mut keeper)?;
+        let environment = Environment::new(programs, libraries, &mut keeper)?;
         // Raised after the keeper has started, so that ranks get the user's limit.
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
-        let env = programs.iter().map(|program| program.env.clone()).collect();
         Ok((
             Self {
                 keeper,
-                env,
-                libraries,
+                environment,
                 segments,
                 null: File::open("/dev/null")?,
                 running: BTreeMap::new(),
@@ -160,7 +151,7 @@ impl Launcher {
         }
         let executable = locate(name, app.info("path"), directory);
         let (env, variables) =
-            self.environment(launch, &directory.unwrap_or(Path::new(".")).join(&executable));
+            self.environment.of(launch, &directory.unwrap_or(Path::new(".")).join(&executable))?;
         let recipe = Recipe {
             executable: executable.into(),
             argv: [&app.program]
@@ -182,49 +173,6 @@ impl Launcher {
         self.running.insert(launch.process, pid);
         socket.set_nonblocking(true)?;
         Ok(Started { pid, socket, variables })
-    }
-
-    /// The changes to this process's environment that make a rank's, and those of pmisim's own
-    /// making as text.
-    fn environment(
-        &mut self,
-        launch: &Launch<'_>,
-        executable: &Path,
-    ) -> (Vec<(OsString, Option<OsString>)>, String) {
-        let is_withheld = |name: &str| {
-            let is_cleared = OUTER.contains(&name)
-                || launch.settings.cleared.0.iter().any(|cleared| cleared == name);
-            is_cleared || !(launch.inherits(name) || LOGIN.contains(&name) || name == "PMI_FD")
-        };
-        let withheld = std::env::vars_os()
-            .map(|pair| pair.0)
-            .filter(|name| is_withheld(&name.to_string_lossy()));
-        let mut env: Vec<_> = withheld.map(|name| (name, None)).collect();
-        let mut given = launch.variables();
-        given.extend(
-            std::env::var_os(LOOPBACK.0).is_none().then(|| (LOOPBACK.0, LOOPBACK.1.to_owned())),
-        );
-        let is_first_job = launch.jobs.job_of(launch.process).parent.is_none();
-        let own = self
-            .env
-            .get(launch.jobs.identity(launch.process).appnum as usize)
-            .filter(|_| is_first_job);
-        let changes = (given.iter().map(|(name, value)| (*name, Some(value))))
-            .chain(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())))
-            .chain(own.into_iter().flatten().map(|(name, value)| (name.as_str(), Some(value))));
-        env.extend(changes.map(|(name, value)| (name.into(), value.map(Into::into))));
-
-        let mut text: String =
-            given.iter().map(|(name, value)| format!(" {name}={value}")).collect();
-        let changed = env.iter().rfind(|pair| pair.0 == SEARCH_PATH).map(|pair| pair.1.clone());
-        let search_path = changed.unwrap_or_else(|| std::env::var_os(SEARCH_PATH));
-        if let Some(path) =
-            self.libraries.search_path(executable, search_path.as_deref(), launch.settings)
-        {
-            text += &format!(", and the model's libraries at the end of {SEARCH_PATH}");
-            env.push((SEARCH_PATH.into(), Some(path)));
-        }
-        (env, text)
     }
 
     /// Notes a process's shared memory before it gets a reply that could make it crash, after which

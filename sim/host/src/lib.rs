@@ -6,6 +6,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod environment;
 mod free;
 mod keeper;
 mod launcher;

@@ -8,9 +8,7 @@ use std::process::{Command, Stdio};
 
 use pmisim_proto::Settings;
 use pmisim_proto::settings::Library;
-
-use crate::keeper::Keeper;
-use crate::launcher::unique_prefix;
+use procfs::process::{MMapPath, Process};
 
 pub(crate) const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 
@@ -24,18 +22,8 @@ pub(crate) struct Libraries {
 }
 
 impl Libraries {
-    /// The folder is the keeper's, so it goes however the run ends.
-    pub fn new(install: Installer<'_>, keeper: &mut Keeper) -> io::Result<Self> {
-        let folder = std::path::absolute(std::env::temp_dir())?
-            .join(unique_prefix().replace("kvs", "pmisim"));
-        let named = |error| {
-            io::Error::other(format!(
-                "cannot put the PMI libraries in `{}`: {error}",
-                folder.display()
-            ))
-        };
-        keeper.make_folder(&folder).and_then(|()| install(&folder)).map_err(named)?;
-        Ok(Self { folder, equipped: BTreeMap::new() })
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: folder.into(), equipped: BTreeMap::new() }
     }
 
     /// The search path for a program whose own would be `own`, if it is to get the libraries.
@@ -56,11 +44,20 @@ impl Libraries {
     }
 }
 
-/// Whether the dynamic loader finds a PMI library for the program as things are.
+/// Whether the dynamic loader finds a PMI library for the program as things are. `ldd` asks it the
+/// same, but is a script that takes three times as long.
 fn links_pmi(executable: &Path) -> bool {
-    let listed =
-        Command::new("ldd").arg(executable).stdin(Stdio::null()).stderr(Stdio::null()).output();
-    let listed = listed
+    let list = || {
+        let maps = Process::myself().and_then(|own| own.maps()).ok()?;
+        let loader = maps.into_iter().find_map(|map| match map.pathname {
+            MMapPath::Path(path) if path.file_name()?.as_encoded_bytes().starts_with(b"ld-") => {
+                Some(path)
+            }
+            _ => None,
+        })?;
+        Command::new(loader).arg("--list").arg(executable).stdin(Stdio::null()).output().ok()
+    };
+    let listed = list()
         .map(|listed| String::from_utf8_lossy(&listed.stdout).into_owned())
         .unwrap_or_default();
     let mut found = listed.lines().filter_map(|line| Some(line.trim().split_once(" => /")?.0));

@@ -16,8 +16,8 @@ static WRITTEN: [u8; ROOM] = {
 
 pub fn settings() -> &'static Settings {
     static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
-        // SAFETY: it is a static. The read is volatile, as the compiler knows only the unwritten one.
-        let written = unsafe { (&raw const WRITTEN).read_volatile() };
+        // The compiler must not use what it knows of the bytes.
+        let written = std::hint::black_box(&WRITTEN);
         let (mut settings, text) = (Settings::default(), String::from_utf8_lossy(&written[1..]));
         let mut words = text.split('\0');
         while let Some((name, value)) =

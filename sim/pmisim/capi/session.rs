@@ -1,13 +1,14 @@
 //! The client of this process, with blocking I/O around it.
 
 use std::env::var;
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int, c_void};
 use std::io::Write;
 use std::ops::ControlFlow;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use pmisim_proto::client::{Client, Error, Hello, Pending};
+use pmisim_proto::settings::LibraryFiles;
 use pmisim_proto::wire::Decoder;
 use pmisim_proto::{Answer, Rank, Reply, Request, Version};
 
@@ -19,7 +20,28 @@ use crate::{ERR_INVALID_KEY, ERR_INVALID_VAL, FAIL, Result};
 const ABORT_WAIT: Duration = Duration::from_secs(1);
 
 /// One call runs at a time, whatever thread makes it.
-static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+#[unsafe(export_name = "pmisim_session")]
+static OWN: Mutex<Option<Session>> = Mutex::new(None);
+
+/// Where libpmi and libpmi2 stand for one vendor library, both use the first one's session.
+static SESSION: LazyLock<&Mutex<Option<Session>>> = LazyLock::new(|| {
+    const RTLD_LAZY: c_int = 1;
+    unsafe extern "C" {
+        fn dlopen(file: *const c_char, mode: c_int) -> *const c_void;
+        fn dlsym(handle: *const c_void, name: *const c_char) -> *const c_void;
+    }
+    if settings().library_files != LibraryFiles::Together {
+        return &OWN;
+    }
+    // SAFETY: a null file stands for all that the program has linked. Only `OWN` has this name, in libraries that
+    // `pmisim lib` writes as a pair.
+    unsafe {
+        dlsym(dlopen(std::ptr::null(), RTLD_LAZY), c"pmisim_session".as_ptr())
+            .cast::<Mutex<_>>()
+            .as_ref()
+            .unwrap_or(&OWN)
+    }
+});
 
 pub struct Session {
     pub client: Client,

@@ -8,7 +8,8 @@ mod words;
 
 use graph::Graph;
 use pmisim_proto::server::Party;
-use pmisim_proto::{JobId, ProcessId, Rank, Status};
+use pmisim_proto::settings::Symbol;
+use pmisim_proto::{JobId, ProcessId, Rank, Settings, Status};
 
 use crate::ledger::{Failure, Life};
 use crate::ranges::name;
@@ -30,8 +31,10 @@ pub(crate) fn conclude(cluster: &Cluster<'_>, ranks: &impl Ranks, ending: Ending
         notes: ledger.notes.clone(),
         ..Outcome::default()
     };
-    let failure =
-        ledger.failure.clone().map(|failure| with_last_words(failure, ranks, &mut outcome));
+    let failure = ledger
+        .failure
+        .clone()
+        .map(|failure| with_last_words(failure, cluster, ranks, &mut outcome));
     match (failure, cluster.finished, ending) {
         // An error that the launcher never acts on leaves the others waiting, and that is worse.
         (failure, None, Ending::Final(proof))
@@ -60,7 +63,12 @@ pub(crate) fn conclude(cluster: &Cluster<'_>, ranks: &impl Ranks, ending: Ending
 }
 
 /// A failed assertion shows as an abort, a signal or an exit, and only its text tells.
-fn with_last_words(mut failure: Failure, ranks: &impl Ranks, outcome: &mut Outcome) -> Failure {
+fn with_last_words(
+    mut failure: Failure,
+    cluster: &Cluster<'_>,
+    ranks: &impl Ranks,
+    outcome: &mut Outcome,
+) -> Failure {
     if let Party::Process(process) = failure.party {
         let words = ranks.last_words(process);
         outcome.output = words.tail;
@@ -71,8 +79,42 @@ fn with_last_words(mut failure: Failure, ranks: &impl Ranks, outcome: &mut Outco
                 (Verdict::Assertion, format!("failed an assertion: {line}"));
             outcome.output.clear();
         }
+        let has_spoken = cluster.network.ledger.records[process.index()].last_call.is_some();
+        name_missing_calls(&mut failure, has_spoken, cluster.settings, outcome);
     }
     failure
+}
+
+/// A loader or an MPI library may say which call it has not found, or may just give up.
+fn name_missing_calls(
+    failure: &mut Failure,
+    has_spoken: bool,
+    settings: &Settings,
+    outcome: &mut Outcome,
+) {
+    let missing = Symbol::ALL.iter().filter(|&&symbol| symbol.is_call() && !settings.has(symbol));
+    let words = || {
+        outcome
+            .output
+            .iter()
+            .flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
+    };
+    let absent: Vec<_> = missing
+        .clone()
+        .filter(|&&symbol| settings.absent.contains(symbol))
+        .map(|symbol| symbol.name())
+        .collect();
+    if let Some(call) =
+        missing.map(|symbol| symbol.name()).find(|&call| words().any(|word| word == call))
+    {
+        failure.text =
+            format!("needs {call}, which the model's library lacks, and {}", failure.text);
+    } else if !has_spoken
+        && !absent.is_empty()
+        && words().any(|word| word.to_ascii_uppercase().contains("PMI"))
+    {
+        outcome.remarks.push(format!("the model's library lacks {}", absent.join(", ")));
+    }
 }
 
 fn explain_failure(cluster: &Cluster<'_>, failure: &Failure, outcome: &mut Outcome) {

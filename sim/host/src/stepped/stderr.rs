@@ -45,7 +45,9 @@ impl Stderr {
         let shown = |line: &&str| printable(&line.chars().take(LINE_WIDTH).collect::<String>());
         let last = |count| &lines[lines.len().saturating_sub(count)..];
         let is_error = |line: &&str| {
-            ["error", "caught signal"].iter().any(|word| line.to_ascii_lowercase().contains(word))
+            ["error", "caught signal", "not found"]
+                .iter()
+                .any(|word| line.to_ascii_lowercase().contains(word))
         };
         let error =
             last(SEARCHED_LINES).iter().position(is_error).map(|at| &last(SEARCHED_LINES)[at..]);

@@ -1,10 +1,14 @@
 //! The `pmisim` command, as scripts and people use it.
 
+mod app;
 mod cleanup;
+mod library;
+mod models;
 mod mpi;
 mod mpiexec;
 mod scenarios;
 mod stepping;
+mod vendors;
 
 use std::process::{Command, Stdio};
 

@@ -1,67 +1,16 @@
 //! Real MPI and PMI libraries. `.ci/install-real` installs them, and `.ci/run` runs these tests.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::{Finish, Finished};
+use crate::app::{App, real, rpath};
 
 /// Each MPICH, and the PMI version that it is told to speak.
 const CLIENTS: [(&str, u8); 4] = [("3.2.1", 1), ("4.2.3", 1), ("4.2.3", 2), ("5.0.2", 1)];
 
-fn workspace() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-fn real() -> PathBuf {
-    std::env::var_os("PMISIM_REAL").map_or(workspace().join("target/real"), PathBuf::from)
-}
-
-/// A program from `tests/programs`, compiled as `./app` in a folder of its own.
-struct App {
-    folder: TempDir,
-    pmi: u8,
-}
-
 impl App {
-    fn compile(source: &str, include: &Path, lib: &Path, library: &str, pmi: u8) -> Self {
-        let (folder, mut cc) = (tempfile::tempdir().unwrap(), Command::new("cc"));
-        cc.arg(Path::new("tests/programs").join(source))
-            .arg("-o")
-            .arg(folder.path().join("app"))
-            .arg("-I")
-            .arg(include);
-        let compiled = cc
-            .arg("-L")
-            .arg(lib)
-            .arg(format!("-Wl,-rpath,{}", lib.display()))
-            .arg(library)
-            .finish();
-        assert_eq!(compiled.code, Some(0), "has .ci/install-real been run? {}", compiled.stderr);
-        Self { folder, pmi }
-    }
-
-    fn mpich((version, pmi): (&str, u8)) -> Self {
-        println!("MPICH {version}, PMI-{pmi}");
-        let prefix = real().join(format!("mpich-{version}"));
-        Self::compile("mpi.c", &prefix.join("include"), &prefix.join("lib"), "-lmpi", pmi)
-    }
-
-    fn pmisim(&self, line: &str) -> Finished {
-        let mut command = Command::new(workspace().join(".ci/loopback-only"));
-        command
-            .arg(env!("CARGO_BIN_EXE_pmisim"))
-            .args(shlex::split(line).unwrap())
-            .stdin(Stdio::null());
-        command
-            .env("MPIR_CVAR_PMI_VERSION", self.pmi.to_string())
-            .current_dir(&self.folder)
-            .finish()
-    }
-
     fn digests(&self, seeds: impl Iterator<Item = u64>) -> usize {
         let run = |seed| self.pmisim(&format!("run -n 4 --nodes 2 --json --seed {seed} -- ./app"));
         seeds
@@ -204,8 +153,11 @@ fn a_real_spawn_hangs_under_the_settings_of_the_built_in_scenario() {
 fn slurms_client_makes_every_call() {
     let usr = real().join("slurm/usr");
     let lib = usr.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH));
-    let app = App::compile("pmi2.c", &usr.join("include"), &lib, "-lpmi2", 2);
+    let app = App::compile("pmi2.c", &usr.join("include/slurm"), &lib, &["-lpmi2", &rpath(&lib)]);
 
     app.pmisim("run -n 4 --nodes 2 --json -- ./app").is("pass", "4 ranks");
     assert_eq!(app.pmisim("mpiexec -n 4 -ppn 2 ./app").code, Some(0));
+    // Its own library is the one that runs: that needs `pmi-version`, and pmisim's does not.
+    app.pmisim("run -n 4 --nodes 2 --model hydra-4.3.2 --json -- ./app")
+        .is("assertion", "PMI2_Init");
 }

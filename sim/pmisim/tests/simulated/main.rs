@@ -4,6 +4,7 @@ mod calls;
 mod explanations;
 mod faults;
 mod files;
+mod models;
 mod probes;
 mod properties;
 mod tasks;

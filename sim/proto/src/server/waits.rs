@@ -60,7 +60,7 @@ pub(super) fn collect(root: &Root, proxies: &[Proxy], shared: &Shared) -> Vec<Wa
         }
         waits.extend(proxy.ignored.iter().map(|(&process, (call, why))| Wait {
             call: *call,
-            place: call.to_string(),
+            place: if *call == Call::Other { "a call".into() } else { call.to_string() },
             waiting: vec![process],
             on: Awaited::Proxy(why.clone()),
         }));

@@ -100,6 +100,13 @@ choices! {
         /// It escapes the next character, and is dropped.
         Dropped,
     }
+    /// See [`Settings::key_equals`](super::Settings::key_equals).
+    KeyEquals {
+        /// It is a character like any other.
+        Kept,
+        /// The root takes it for the start of the value, as it gets each put as `KEY=VALUE`.
+        EndsKey,
+    }
     /// See [`Settings::length_header`](super::Settings::length_header).
     LengthHeader {
         /// Before its padding.
@@ -326,7 +333,7 @@ choices! {
     LibraryFiles {
         /// PMI-1's are in libpmi, and PMI-2's in libpmi2.
         Apart,
-        /// All are in both, and `pmi.h` includes `pmi2.h`.
+        /// libpmi has PMI-2's too, `pmi.h` includes `pmi2.h`, and one init serves both.
         Together,
     }
     /// See [`Settings::pmi2_calls`](super::Settings::pmi2_calls).

@@ -105,6 +105,8 @@ settings! {
     semicolons: Separator = Separator::Kept,
     /// What a backslash does in a PMI-1 value.
     backslashes: Backslashes = Backslashes::Kept,
+    /// What an equals sign does in a PMI-1 key.
+    key_equals: KeyEquals = KeyEquals::Kept,
     /// What follows a field with an empty value.
     empty_value: Reaction = Reaction::Accept,
     /// What follows a PMI-2 request with no field but its command.

@@ -60,6 +60,11 @@ impl Symbol {
         if self.name().starts_with("PMI_") { Wire::One } else { Wire::Two }
     }
 
+    /// Whether it is a function, and not a macro or a type.
+    pub fn is_call(self) -> bool {
+        self.name().contains(char::is_lowercase) && !self.name().ends_with("_t")
+    }
+
     /// The function with which a C program makes a call.
     pub(crate) fn of(call: Call, api: Wire) -> Option<Self> {
         let (one, two) = match call {

@@ -6,8 +6,8 @@ use crate::server::control::Up;
 use crate::server::dialect::Detail;
 use crate::server::writes::{self, Write};
 use crate::server::{Lane, Shared};
-use crate::settings::{Backslashes, LocalVisibility};
-use crate::wire::Wire;
+use crate::settings::{Backslashes, KeyEquals, LocalVisibility};
+use crate::wire::{Wire, find};
 use crate::{Answer, Call, Settings, Text};
 
 /// How a proxy's value stands to the root's.
@@ -103,12 +103,20 @@ impl LocalJob {
 impl Proxy {
     /// Sends the root the node's new keys and then `last`, in one write.
     pub(super) fn commit(&mut self, job: usize, last: &Up<'_>, shared: &mut Shared) {
-        let job = &mut self.jobs[job];
+        let (job, splits) = (&mut self.jobs[job], shared.settings.key_equals == KeyEquals::EndsKey);
         shared.outbox.send(Lane::Up(self.node), Call::Barrier, |out| {
             for slot in job.unsent.drain(..) {
                 job.kvs.note(slot).unsent = false;
                 let (key, value) = job.kvs.pair(slot);
-                self.sender.up(&Up::Put(job.id, key.into(), value.into()), out);
+                let put = match splits.then(|| find(b'=', key)).flatten() {
+                    Some(at) => Up::Put(
+                        job.id,
+                        key[..at].into(),
+                        [&key[at + 1..], b"=", value].concat().into(),
+                    ),
+                    None => Up::Put(job.id, key.into(), value.into()),
+                };
+                self.sender.up(&put, out);
             }
             self.sender.up(last, out);
         });

@@ -8,7 +8,7 @@ use crate::server::Shared;
 use crate::server::control::garbled;
 use crate::settings::Reading;
 use crate::wire::{Decoder, Frame, MAX_MESSAGE, Quoted, Wire, WireError, find};
-use crate::{ProcessId, Version};
+use crate::{Call, ProcessId, Version};
 
 impl Proxy {
     #[inline]
@@ -70,19 +70,29 @@ impl Proxy {
             else {
                 break;
             };
+            let lost = rest[..length].get(frame.length()..).unwrap_or_default();
             rest = &rest[length..];
             self.admit(process, frame, shared);
+            if lost.ends_with(b"\n") {
+                self.overlook(process, lost);
+            }
             if settings.reading == Reading::OnePerRead
                 && shared.connections[process.index()].is_read()
                 && !rest.is_empty()
             {
-                let why =
-                    "the proxy serves one request for each read, and this one came with another";
-                self.ignored.insert(process, (crate::Call::Other, why.into()));
+                self.overlook(process, rest);
                 break;
             }
         }
         if rest.is_empty() { Ok(()) } else { decoder.hold(rest) }
+    }
+
+    fn overlook(&mut self, process: ProcessId, request: &[u8]) {
+        let why = format!(
+            "the proxy passed over {}, which came in one read with another request",
+            Quoted(request)
+        );
+        self.ignored.insert(process, (Call::Other, why));
     }
 }
 

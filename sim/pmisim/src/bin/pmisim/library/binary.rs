@@ -16,8 +16,9 @@ const MARK: (&str, usize) = ("pmisim-settings", 32 * 1024 - 2);
 /// which neither the linker nor the loader finds it.
 pub fn tailor(soname: &str, api: Wire, settings: &Settings) -> io::Result<Vec<u8>> {
     let (mut bytes, places) = (WHOLE.to_vec(), places());
-    let is_here =
-        |symbol: Symbol| symbol.api() == api || settings.library_files == LibraryFiles::Together;
+    let is_here = |symbol: Symbol| {
+        symbol.api() == api || api == Wire::One && settings.library_files == LibraryFiles::Together
+    };
     let hidden = Symbol::ALL.iter().filter(|&&symbol| !(settings.has(symbol) && is_here(symbol)));
     // Macros and types have no place in it.
     for &at in hidden.filter_map(|symbol| places.get(symbol.name().as_bytes())) {

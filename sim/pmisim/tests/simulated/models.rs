@@ -1,0 +1,224 @@
+//! The mechanisms of vendor models, as scripted and async ranks meet them.
+
+use pmisim::{CallError, Model, Request, Scenario, Verdict, Version};
+
+use crate::{ends, passes, scenario, with_faults};
+
+const TWO_SEGMENTS: &str = "n = 2\npmi = 2\nsteps = ['init',
+    '0: put-node-attr key=segment value=first', '1: get-node-attr key=segment wait=true', 'fence',
+    '0: sleep 1', '0: put-node-attr key=segment value=second', 'SYNC',
+    '1: get-node-attr key=segment wait=true expect=second', 'finalize']";
+
+#[test]
+fn a_node_attribute_reads_stale_if_the_first_put_wins_or_the_reader_runs_ahead() {
+    let under = |head: &str, sync: &str| {
+        format!("model = 'cray-2017'\n{head}\n{}", TWO_SEGMENTS.replace("SYNC", sync))
+    };
+    let last_wins = "settings.attr-rewrite = 'last-wins'";
+
+    ends(scenario(&under("", "fence")), Verdict::Wrong, "read `first`");
+    ends(scenario(&under(last_wins, "sleep 0")), Verdict::Wrong, "read `first`");
+    passes(&under(last_wins, "fence"));
+}
+
+#[test]
+fn an_exchange_passes_under_every_model_whose_library_can_put() {
+    for name in Model::built_in_names() {
+        let mut exchange = pmisim::built_in("exchange").unwrap();
+        exchange.model = Model::built_in(name).unwrap();
+        match name {
+            "cray-2017" => ends(exchange, Verdict::Error, "PMI_KVS_Put always fails"),
+            _ => ends(exchange, Verdict::Pass, "4 ranks"),
+        };
+    }
+}
+
+#[test]
+fn scripted_ranks_meet_the_gaps_of_the_library() {
+    for (head, step, summary) in [
+        (
+            "model = 'cray-2011'\npmi = 2",
+            "get-job-attr key=k",
+            "the library has no PMI2_Info_GetJobAttr",
+        ),
+        ("model = 'slurm-2011'\npmi = 2", "fence", "the library has no PMI2_Init"),
+        ("model = 'slurm-2011'", "publish service=s port=p", "PMI_Publish_name always fails"),
+        ("model = 'cray-pals'\npmi = 2", "put key=k value=YQ==", "allows no `=`"),
+        ("model = 'cray-pals'\npmi = 2", "put key=k value={x*600} binary=true", "allows no `=`"),
+        ("settings.puts-per-rank = 3", "repeat 4 put key=k{i} value=v", "allows a rank 3 puts"),
+    ] {
+        ends(scenario(&format!("{head}\nsteps = ['init', '{step}']")), Verdict::Error, summary);
+    }
+}
+
+#[test]
+fn async_ranks_meet_them_too() {
+    let outcome = scenario("model = 'cray-2011'").run_async(|pmi| async move {
+        pmi.init(Version::V2).await?;
+        let missing = pmi.call(Request::GetNodeAttr { key: b"k".into(), wait: false }).await;
+        assert_eq!(missing, Err(CallError::Missing("PMI2_Info_GetNodeAttr")));
+        pmi.finalize().await
+    });
+
+    assert_eq!(outcome.unwrap().verdict, Verdict::Pass);
+}
+
+#[test]
+fn a_library_that_sends_pmi1_polls_for_a_node_attribute_and_gives_up() {
+    let late_by = |seconds: u32| {
+        format!(
+            "model = 'flux'\nn = 4\nnodes = 2\npmi = 2\nsteps = ['init', '0,2: sleep {seconds}',
+            '0,2: put-node-attr key=k value=n{{node}}', 'get-node-attr key=k wait=true expect=n{{node}}',
+            'fence', 'get-node-attr key=k expect=n{{node}}', 'get-universe-size expect=4', 'finalize']"
+        )
+    };
+
+    passes(&late_by(10));
+    ends(scenario(&late_by(20)), Verdict::Hang, "the server has no such value");
+}
+
+#[test]
+fn a_server_that_keeps_back_an_answer_is_the_cause_of_the_hang() {
+    for (head, step, cause) in [
+        (
+            "model = 'cray-pals'",
+            "0: get key=optional result=any",
+            "nobody has put `optional`, and the server holds",
+        ),
+        (
+            "model = 'cray-pals'\npmi = 2",
+            "0: get-job-attr key=x result=any",
+            "unknown job attribute `x`",
+        ),
+        (
+            "model = 'gforker-5.0.2'",
+            "0: lookup service=s result=any",
+            "a command that the server lacks",
+        ),
+        ("model = 'hydra-4.2.3'\npmi = 2", "0: get key=k result=any", "nobody has put `k`"),
+    ] {
+        ends(
+            scenario(&format!("{head}\nn = 2\nsteps = ['init', '{step}', 'finalize']")),
+            Verdict::Hang,
+            cause,
+        );
+    }
+}
+
+#[test]
+fn a_get_that_waits_is_answered_by_a_later_put() {
+    passes(
+        "model = 'cray-pals'\nn = 2\nnodes = 2\nsettings.remote-visibility = 'on-entry'
+        steps = ['init', '0: get key=k expect=v', '1: sleep 1', '1: put key=k value=v', 'barrier', 'finalize']",
+    );
+}
+
+#[test]
+fn where_the_real_server_asserts_or_crashes_so_does_the_model() {
+    for (head, step, verdict, summary) in [
+        ("model = 'hydra-3.2.1'\npmi = 2", "fence", Verdict::Assertion, "`cmd=job-getid;`"),
+        ("model = 'intel-2021.17'\npmi = 2", "fence", Verdict::Crash, "its proxy crashed"),
+        ("model = 'hydra-4.2.3'", "v1 cmd=get", Verdict::Crash, "the root crashed"),
+        (
+            "model = 'hydra-4.0.3'\npmi = 2",
+            "get key=k",
+            Verdict::Assertion,
+            "before its first fence",
+        ),
+        (
+            "model = 'hydra-5.0.2'\npmi = 1.2",
+            "barrier group=0",
+            Verdict::Assertion,
+            "lists one rank",
+        ),
+        ("model = 'hydra-4.3.2'", "put key=k value=", Verdict::Error, "tore the job down"),
+        (
+            "model = 'hydra-4.2.3'\npmi = 2",
+            "v2 cmd=spawn;ncmds=1;subcmd=a;maxprocs=1;argc=1;argv0=k=v;x;infokeycount=0;",
+            Verdict::Crash,
+            "the root crashed",
+        ),
+    ] {
+        ends(scenario(&format!("{head}\nsteps = ['init', '{step}']")), verdict, summary);
+    }
+}
+
+#[test]
+fn a_rank_that_leaves_early_fares_differently_under_each_launcher() {
+    for (model, nodes, verdict, summary) in [
+        ("hydra-4.0.3", 1, Verdict::Wrong, "the launcher exited with status 0 after a failure"),
+        ("hydra-4.0.3", 2, Verdict::Hang, "rank 1 exited with status 0"),
+        ("intel-2021.17", 1, Verdict::Error, "rank 1 exited with status 0 before finalize"),
+        ("slurm-22.05.8", 1, Verdict::Hang, "rank 1 exited with status 0"),
+    ] {
+        let steps = "steps = ['init', '1: sleep 1', '1: exit 0', 'barrier', 'finalize']";
+        ends(
+            scenario(&format!("model = '{model}'\nn = 2\nnodes = {nodes}\n{steps}")),
+            verdict,
+            summary,
+        );
+    }
+}
+
+#[test]
+fn a_value_that_is_cut_or_kept_from_before_is_wrong() {
+    let steps =
+        |puts: &str| format!("steps = ['init', {puts}, 'barrier', 'get key=k', 'finalize']");
+
+    ends(
+        scenario(&format!("model = 'hydra-4.0.3'\n{}", steps("'put key=k value={x*2000}'"))),
+        Verdict::Wrong,
+        "not what rank 0 put",
+    );
+    let twice = steps("'put key=k value=a', 'barrier', 'put key=k value=b'");
+    ends(scenario(&format!("model = 'hydra-3.2.1'\n{twice}")), Verdict::Wrong, "stale");
+    passes(&format!("model = 'hydra-3.4.3'\n{twice}"));
+}
+
+#[test]
+fn a_spawn_that_is_answered_before_it_fails_is_no_pass() {
+    let spawn = "v1 mcmd=spawn\\nnprocs=1\\nexecname=absent\\nendcmd";
+    let text =
+        format!("model = 'hydra-4.0.3'\nsteps = ['init', \"{spawn}\", 'sleep 1', 'finalize']");
+
+    ends(scenario(&text), Verdict::Wrong, "answered a spawn with success");
+}
+
+#[test]
+fn a_stranger_that_stammers_stalls_a_root_that_awaits_its_greeting() {
+    let under = |model: &str, does: &str| {
+        let mut exchange = with_faults(
+            pmisim::built_in("exchange").unwrap(),
+            &[&format!("stray does={does} before=barrier")],
+        );
+        exchange.model = Model::built_in(model).unwrap();
+        exchange
+    };
+
+    ends(under("hydra-3.4.3", "closes"), Verdict::Assertion, "took a stray connection for a proxy");
+    ends(under("hydra-4.0.3", "closes"), Verdict::Pass, "");
+    ends(under("hydra-4.0.3", "stammers"), Verdict::Hang, "rest of a stray connection's greeting");
+    ends(under("reference", "stammers"), Verdict::Pass, "");
+}
+
+#[test]
+fn a_saved_scenario_keeps_the_settings_that_differ_from_its_model() {
+    let text = "model = 'hydra-4.0.3'\nsteps = ['init']\n[settings]\nlongest-key = 'none'\nversions = [1.1]
+        reply.get_result = 'usual'\nreply.maxes = 'vallen_max={value-max}'\nvariables = ['PMI_DEBUG={rank}']";
+
+    let (saved, left_out) = scenario(text).to_toml();
+
+    assert_eq!((saved.parse::<Scenario>().unwrap(), left_out), (scenario(text), vec![]), "{saved}");
+}
+
+#[test]
+fn a_scenario_cannot_give_ranks_any_variable_but_a_model_file_can() {
+    let setting = "format = 1\nsettings.variables = ['LD_PRELOAD=x']";
+    let mut under_file = scenario("steps = ['init']");
+    under_file.model = setting.parse().unwrap();
+
+    let (saved, left_out) = under_file.to_toml();
+
+    assert!(setting.parse::<Scenario>().unwrap_err().message.contains("LD_PRELOAD"));
+    assert!(!saved.contains("LD_PRELOAD") && left_out.len() == 1);
+}
