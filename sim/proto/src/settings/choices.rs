@@ -107,6 +107,22 @@ choices! {
         /// The root takes it for the start of the value, as it gets each put as `KEY=VALUE`.
         EndsKey,
     }
+    /// See [`Settings::unended_field`](super::Settings::unended_field).
+    UnendedField {
+        /// It counts.
+        Kept,
+        /// Its last byte is taken for the semicolon.
+        Shortened,
+        /// It is dropped.
+        Dropped,
+    }
+    /// See [`Settings::wait_flag`](super::Settings::wait_flag).
+    WaitFlag {
+        /// `TRUE` in any letter case, and 1.
+        AnyCase,
+        /// `TRUE` alone.
+        UpperCase,
+    }
     /// See [`Settings::length_header`](super::Settings::length_header).
     LengthHeader {
         /// Before its padding.

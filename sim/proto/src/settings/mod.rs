@@ -107,6 +107,10 @@ settings! {
     backslashes: Backslashes = Backslashes::Kept,
     /// What an equals sign does in a PMI-1 key.
     key_equals: KeyEquals = KeyEquals::Kept,
+    /// What becomes of a last PMI-2 field that no semicolon ends.
+    unended_field: UnendedField = UnendedField::Kept,
+    /// Which values of `wait` make a get of a node attribute wait.
+    wait_flag: WaitFlag = WaitFlag::AnyCase,
     /// What follows a field with an empty value.
     empty_value: Reaction = Reaction::Accept,
     /// What follows a PMI-2 request with no field but its command.
@@ -214,6 +218,8 @@ settings! {
     spawned_status: Counts = Counts::Counts,
     /// Which statuses of a node's ranks make the root end all jobs, once those ranks have ended.
     failed_node: FailedNode = FailedNode::Ignored,
+    /// Whether an abort in a spawned job ends the other jobs too.
+    spawned_abort: Counts = Counts::Counts,
     /// How the ranks' statuses make the launcher's.
     exit_status: ExitStatus = ExitStatus::First,
     /// The launcher's status when a signal has ended a rank.

@@ -43,7 +43,8 @@ impl<'a> Fields<'a> {
             return Err(WireError::new("no `cmd=` at the start", frame.body));
         }
         let (separator, rest) = match frame.wire {
-            Wire::One => (b' ', frame.body.trim_ascii_end()),
+            Wire::One if within_value == Separator::Kept => (b' ', frame.body.trim_ascii_end()),
+            Wire::One => (b' ', frame.body),
             Wire::Two => (b';', frame.body),
         };
         let mut fields = Self { frame, rest, separator, within_value, name: 3 };

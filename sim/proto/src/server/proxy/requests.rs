@@ -9,7 +9,7 @@ use crate::settings::{AbsentJobAttr, AfterFinalize, Fence, Init, Kvsname, Pmi2St
 use crate::wire::{Quoted, Wire};
 use crate::{Answer, Call, Envelope, ProcessId, Reply, Request, Text, Version};
 
-pub(super) type Served = Result<(), Objection<'static>>;
+pub(super) type Served = Result<(), Objection>;
 
 impl Proxy {
     #[inline]
@@ -110,7 +110,7 @@ impl Proxy {
         process: ProcessId,
         asked: Version,
         shared: &mut Shared,
-    ) -> Result<Version, Objection<'static>> {
+    ) -> Result<Version, Objection> {
         let (settings, connection) = (shared.settings, &mut shared.connections[process.index()]);
         let job = &mut self.jobs[connection.job as usize];
         let spoken = &settings.versions.0;

@@ -1,50 +1,58 @@
 //! The requests that a proxy objects to, and what it does about them.
 
+use super::requests::Served;
 use super::{Asker, Proxy};
 use crate::client::LIBRARY_FIELD;
 use crate::request::Opened;
 use crate::server::control::{Stage, Up, garbled};
 use crate::server::dialect::Detail;
 use crate::server::{Alarm, Output, Party, Shared, Violation, consequence};
-use crate::settings::{Access, Init, Reaction};
-use crate::wire::{Frame, Quoted, Wire};
-use crate::{Answer, Call, Envelope, ProcessId, Settings, Status, Version};
+use crate::settings::{Access, Init, Reaction, UnendedField, WaitFlag};
+use crate::wire::{Frame, Quoted, Wire, WireError};
+use crate::{Answer, Call, Envelope, ProcessId, Request, Settings, Status, Version};
 
 const BYPASS: &str = "spoke PMI past the model's library, and the wire behind that is not known; link \
     the program with -lpmi or -lpmi2 from `pmisim lib`, or have it load libpmi.so or libpmi2.so";
 
-/// Why a request is not served, and what follows.
+/// Why a request is not served, and what follows. Boxed, as every request passes through results
+/// that could hold one.
 #[derive(Debug)]
-pub(super) struct Objection<'a> {
+pub(super) struct Objection(Box<Grounds>);
+
+#[derive(Debug)]
+struct Grounds {
     reaction: Reaction,
     why: Violation,
     /// For an error reply.
     message: &'static str,
-    detail: Detail<'a>,
+    detail: Detail<'static>,
 }
 
-impl Objection<'_> {
+impl Objection {
     #[cold]
     pub fn new(reaction: Reaction, why: Violation) -> Self {
-        Self { reaction, why, message: "not_supported", detail: Detail::default() }
+        Self(Grounds { reaction, why, message: "not_supported", detail: Detail::default() }.into())
     }
 
-    pub fn saying(self, message: &'static str) -> Self {
-        Self { message, ..self }
+    pub fn saying(mut self, message: &'static str) -> Self {
+        self.0.message = message;
+        self
     }
 
-    pub fn naming(self, version: Version) -> Self {
-        Self { detail: Detail { version: Some(version), ..self.detail }, ..self }
+    pub fn naming(mut self, version: Version) -> Self {
+        self.0.detail.version = Some(version);
+        self
     }
 
     fn malformed(reaction: Reaction, why: Violation) -> Self {
-        let detail = Detail { malformed: true, ..Detail::default() };
-        Self { reaction, why, message: "malformed_request", detail }
+        let mut objection = Self::new(reaction, why).saying("malformed_request");
+        objection.0.detail.malformed = true;
+        objection
     }
 }
 
 /// A broken protocol, whatever the model.
-impl From<Violation> for Objection<'_> {
+impl From<Violation> for Objection {
     fn from(why: Violation) -> Self {
         Self::new(Reaction::Disconnect, why)
     }
@@ -52,10 +60,7 @@ impl From<Violation> for Objection<'_> {
 
 /// Objects unless `reaction` is to accept.
 #[inline]
-pub(super) fn unless_accepted(
-    reaction: Reaction,
-    why: impl FnOnce() -> String,
-) -> Result<(), Objection<'static>> {
+pub(super) fn unless_accepted(reaction: Reaction, why: impl FnOnce() -> String) -> Served {
     if reaction == Reaction::Accept { Ok(()) } else { Err(Objection::new(reaction, why())) }
 }
 
@@ -63,33 +68,42 @@ impl Proxy {
     /// Serves a message, or objects to it.
     #[inline]
     pub(super) fn admit(&mut self, process: ProcessId, frame: Frame<'_>, shared: &mut Shared) {
-        let settings = shared.settings;
         if !self.ignored.is_empty() {
             self.ignored.remove(&process);
         }
-        let separator = if frame.wire == Wire::One { settings.spaces } else { settings.semicolons };
-        let opened = Opened::new(frame, separator);
-        let served = self.check_opening(process, opened.as_ref().ok(), shared).and_then(|()| {
-            let opened = opened
-                .as_ref()
-                .map_err(|error| Objection::new(settings.bad_bytes, garbled(error.clone())))?;
-            let bad_field = |error| Objection::malformed(settings.bad_field, garbled(error));
-            let empty = screen(opened, settings)?;
-            let filled;
-            let request = if empty.is_empty() {
-                opened.read()
-            } else {
-                filled = [frame.body, empty.as_bytes()].concat();
-                Opened::new(Frame { body: &filled, ..frame }, separator)
-                    .and_then(|opened| opened.read())
-            };
-            let request = request.map_err(bad_field)?;
-            self.serve(process, opened.envelope, request, shared)
-        });
-        if let Err(objection) = served {
-            let asked = opened.as_ref().ok().map(|opened| (opened.envelope, opened.call));
+        let opened = open(frame, shared.settings);
+        if let Err(objection) = self.try_admit(process, &opened, shared) {
+            let asked = opened.ok().map(|opened| (opened.envelope, opened.call));
             self.object(process, asked, objection, shared);
         }
+    }
+
+    #[inline(always)]
+    fn try_admit(
+        &mut self,
+        process: ProcessId,
+        opened: &Result<Opened<'_>, WireError>,
+        shared: &mut Shared,
+    ) -> Served {
+        let settings = shared.settings;
+        self.check_opening(process, opened.as_ref().ok(), shared)?;
+        let mut opened = opened
+            .as_ref()
+            .map_err(|error| Objection::new(settings.bad_bytes, garbled(error.clone())))?;
+        let bad_field = |error| Objection::malformed(settings.bad_field, garbled(error));
+        let (body, filled);
+        if let Some(empty) = screen(opened, settings)? {
+            body = [opened.frame.body, empty.as_bytes()].concat();
+            filled = open(Frame { body: &body, ..opened.frame }, settings).map_err(bad_field)?;
+            opened = &filled;
+        }
+        let mut request = opened.read().map_err(bad_field)?;
+        if let (Request::GetNodeAttr { wait, .. }, WaitFlag::UpperCase) =
+            (&mut request, settings.wait_flag)
+        {
+            *wait = opened.any(|name, value| name == b"wait" && value == b"TRUE");
+        }
+        self.serve(process, opened.envelope, request, shared)
     }
 
     /// The rules on what a connection starts with.
@@ -99,7 +113,7 @@ impl Proxy {
         process: ProcessId,
         opened: Option<&Opened<'_>>,
         shared: &mut Shared,
-    ) -> Result<(), Objection<'static>> {
+    ) -> Served {
         let (settings, connection) = (shared.settings, &mut shared.connections[process.index()]);
         let (is_first, is_init) = (
             connection.stage == Stage::Started,
@@ -144,9 +158,10 @@ impl Proxy {
         &mut self,
         process: ProcessId,
         asked: Option<(Envelope<'_>, Call)>,
-        Objection { reaction, why, message, detail }: Objection<'_>,
+        objection: Objection,
         shared: &mut Shared,
     ) {
+        let Grounds { reaction, why, message, detail } = *objection.0;
         let asked = asked.filter(|asked| !matches!(asked.1, Call::Other | Call::Abort));
         let (alarm, outcome) = match (reaction, asked) {
             (Reaction::Refuse, Some((envelope, call))) => {
@@ -187,10 +202,28 @@ impl Proxy {
     }
 }
 
+/// Reads the command by the model's grammar.
+#[inline(always)]
+fn open<'a>(mut frame: Frame<'a>, settings: &Settings) -> Result<Opened<'a>, WireError> {
+    if frame.wire == Wire::One {
+        return Opened::new(frame, settings.spaces);
+    }
+    let length = match settings.unended_field {
+        UnendedField::Kept => frame.body.len(),
+        _ if frame.body.ends_with(b";") => frame.body.len(),
+        UnendedField::Shortened => frame.body.len().saturating_sub(1),
+        UnendedField::Dropped => {
+            frame.body.iter().rposition(|&byte| byte == b';').map_or(0, |at| at + 1)
+        }
+    };
+    frame.body = &frame.body[..length];
+    Opened::new(frame, settings.semicolons)
+}
+
 /// Holds a request against the model's rules. Gives the missing fields that are taken as empty,
 /// as they would be written.
 #[inline]
-fn screen(opened: &Opened<'_>, settings: &Settings) -> Result<String, Objection<'static>> {
+fn screen(opened: &Opened<'_>, settings: &Settings) -> Result<Option<Box<str>>, Objection> {
     let (wire, body) = (opened.frame.wire, Quoted(opened.frame.body));
     if let Some(rule) = settings.missing_commands.of(wire, opened.call).next() {
         unless_accepted(rule.reaction, || format!("sent a command that the server lacks, {body}"))?;
@@ -232,5 +265,5 @@ fn screen(opened: &Opened<'_>, settings: &Settings) -> Result<String, Objection<
         }
         empty += &if wire == Wire::One { format!(" {name}=") } else { format!("{name}=;") };
     }
-    Ok(empty)
+    Ok((!empty.is_empty()).then(|| empty.into()))
 }

@@ -6,7 +6,7 @@ use super::{Root, Ticket};
 use crate::server::barriers::BarrierKey;
 use crate::server::control::Down;
 use crate::server::{Shared, Violation};
-use crate::settings::Rewrite;
+use crate::settings::{Counts, Rewrite};
 use crate::wire::Quoted;
 use crate::{Answer, Call, Group, JobId, NodeId, Request, Status};
 
@@ -63,6 +63,11 @@ impl Root {
                 self.tell(ticket, answer, &kvsname, shared);
             }
             Request::Ring { left, right } => self.enter_ring(ticket, &left, &right, shared),
+            Request::Abort { .. }
+                if own != JobId(0) && settings.spawned_abort == Counts::Ignored =>
+            {
+                self.kill(own, shared)
+            }
             Request::Abort { code, .. } => {
                 self.end(settings.abort_status.0.or(Some(Status::Exited(code as u8))), shared);
             }
