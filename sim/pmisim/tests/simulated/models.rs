@@ -222,3 +222,15 @@ fn a_scenario_cannot_give_ranks_any_variable_but_a_model_file_can() {
     assert!(setting.parse::<Scenario>().unwrap_err().message.contains("LD_PRELOAD"));
     assert!(!saved.contains("LD_PRELOAD") && left_out.len() == 1);
 }
+
+#[test]
+fn the_manual_has_every_setting_and_model() {
+    let (settings, models) =
+        (include_str!("../../../../docs/settings.md"), include_str!("../../../../docs/models.md"));
+
+    for entry in pmisim::Settings::default().entries() {
+        assert!(settings.contains(&format!("| `{}` |", entry.name)), "{}", entry.name);
+    }
+    Model::built_in_names()
+        .for_each(|name| assert!(models.contains(&format!("`{name}`")), "{name}"));
+}

@@ -30,7 +30,7 @@ impl<'a> Detail<'a> {
 }
 
 impl Facts<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn answer(
         self,
         mut envelope: Envelope<'_>,

@@ -118,21 +118,14 @@ impl<'a> Iterator for Fields<'a> {
         let (name, rest) = self.rest.split_at(self.name);
         let rest = rest.get(1..)?;
         let mut from = 0;
-        let (value, next, next_name) = loop {
+        let (value, next, length) = loop {
             let Some(end) = find(self.separator, &rest[from..]).map(|at| from + at) else {
                 break (rest, &rest[..0], 0);
             };
             let mut after = &rest[end + 1..];
             if self.within_value != Separator::Kept {
-                let equals = find(b'=', after).unwrap_or(after.len());
-                let strays = match self.within_value {
-                    Separator::EndsValue => {
-                        after[..equals].iter().rposition(|&b| b == self.separator)
-                    }
-                    _ => None,
-                };
-                let start = strays.map_or(0, |at| at + 1);
-                break (&rest[..end], &after[start..], equals - start);
+                let (next, name) = next_name(after, self.separator, self.within_value);
+                break (&rest[..end], next, name);
             }
             match (self.separator, after) {
                 (_, []) => break (&rest[..end], after, 0),
@@ -148,9 +141,19 @@ impl<'a> Iterator for Fields<'a> {
                 _ => from = rest.len() - after.len(),
             }
         };
-        (self.rest, self.name) = (next, next_name);
+        (self.rest, self.name) = (next, length);
         Some(Field { name, raw: Some(value) })
     }
+}
+
+/// Where the next field starts for a reader that ends a value at its first separator, and the length
+/// of that field's name.
+#[inline(never)]
+fn next_name(after: &[u8], separator: u8, within_value: Separator) -> (&[u8], usize) {
+    let equals = find(b'=', after).unwrap_or(after.len());
+    let strays = after[..equals].iter().rposition(|&byte| byte == separator);
+    let start = strays.filter(|_| within_value == Separator::EndsValue).map_or(0, |at| at + 1);
+    (&after[start..], equals - start)
 }
 
 fn unescape(raw: &[u8]) -> Vec<u8> {
