@@ -1,8 +1,8 @@
 //! `PMI_process_mapping`, which tells ranks who shares their node.
 //!
 //! `(vector,(FIRST,NODES,RANKS),...)` puts `RANKS` ranks on each of `NODES` nodes from `FIRST` on,
-//! block after block, and starts again if ranks are left. Hydra 5 also writes a lone node number
-//! for one rank, and `[...]xN` for a repeated part.
+//! block after block. If ranks are left, MPICH starts again at the first block on node 0. Hydra 4.1
+//! and later also write a lone node number for one rank, and `[...]xN` for a repeated part.
 
 use std::collections::BTreeMap;
 
@@ -131,7 +131,10 @@ pub fn node_of(mapping: &[u8], rank: Rank) -> Option<NodeId> {
     if !reader.0.is_empty() {
         return None;
     }
-    node.or_else(|| Reader(list).list(rank.checked_rem(length)?, 0)?.1)
+    node.or_else(|| {
+        let start = Reader(list).restart().unwrap_or(0);
+        Reader(list).list(start + (rank - start).checked_rem(length - start)?, 0)?.1
+    })
 }
 
 struct Reader<'a>(&'a [u8]);
@@ -145,6 +148,18 @@ impl Reader<'_> {
     fn number(&mut self) -> Option<u64> {
         let digits = self.0.iter().take_while(|b| b.is_ascii_digit()).count();
         integer::<u32>(self.0.split_off(..digits)?).map(u64::from)
+    }
+
+    /// How many ranks a list places before its first item that starts on node 0.
+    fn restart(&mut self) -> Option<u64> {
+        let mut placed = 0;
+        loop {
+            match self.item(0, 0)? {
+                (_, Some(NodeId(0))) => return Some(placed),
+                (more, _) => placed += more,
+            }
+            self.eat(b',')?;
+        }
     }
 
     /// Reads a list: how many ranks it places, and the node of the one at `offset`.

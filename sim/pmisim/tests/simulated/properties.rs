@@ -1,8 +1,10 @@
 //! What holds for every seed, layout and set of faults.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
-use pmisim::{Scenario, Verdict};
+use pmisim::settings::Entry;
+use pmisim::{Model, Scenario, Verdict};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -91,6 +93,28 @@ fn run_under(kinds: Vec<&'static str>, most: usize) -> impl Strategy<Value = Sce
     )
 }
 
+/// Each setting of each built-in model that differs from the reference.
+static QUIRKS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+    let usual = Model::default().settings.entries();
+    let entries =
+        Model::built_in_names().flat_map(|name| Model::built_in(name).unwrap().settings.entries());
+    entries.filter(|entry| !usual.contains(entry)).collect()
+});
+
+/// A launcher that no vendor has built, of quirks that some have.
+fn with_quirks(scenario: impl Strategy<Value = Scenario>) -> impl Strategy<Value = Scenario> {
+    (scenario, vec(select(&QUIRKS[..]), 0..12)).prop_map(|(mut scenario, quirks)| {
+        for quirk in quirks.iter().filter(|quirk| quirk.name != "variables") {
+            let mut settings = scenario.model.settings.clone();
+            settings.set(&quirk.name, &quirk.text).unwrap();
+            if settings.contradiction().is_none() {
+                scenario.model.settings = settings;
+            }
+        }
+        scenario
+    })
+}
+
 fn config(cases: u32) -> ProptestConfig {
     let scale = std::env::var("PMISIM_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
     ProptestConfig {
@@ -121,6 +145,38 @@ proptest! {
         let saved: Scenario = scenario.to_toml().0.parse().unwrap();
         prop_assert_eq!(trace(&scenario), trace(&saved));
         prop_assert_eq!(scenario.run(), saved.trace(drop));
+    }
+
+    #[test]
+    fn any_mix_of_quirks_gives_an_explained_verdict_and_can_be_saved(
+        scenario in with_quirks(run_under([&LEGAL[..], &["disconnect", "exit", "kill", "fail"], &SILENT].concat(), 2))
+    ) {
+        let (outcome, text) = (scenario.run().unwrap(), scenario.to_toml().0);
+        let all_finished = format!("{} ranks in 2 jobs finished", scenario.n + 3);
+        prop_assert!(outcome.verdict != Verdict::Pass || outcome.summary == all_finished, "{}\n{}", outcome, text);
+        prop_assert!(!outcome.cause.contains("nothing more is known"), "{}\n{}", outcome, text);
+        prop_assert_eq!(text.parse::<Scenario>().unwrap().run().unwrap(), outcome);
+    }
+
+    #[test]
+    fn every_form_of_mapping_has_each_rank_on_its_node(
+        form in select(vec!["shortened", "blocks", "repeats", "slots"]),
+        numbers in select(vec!["per-job", "cluster"]),
+        placement in select(vec!["continued", "every-node"]),
+        (n, nodes, ppn, children) in (1..30_u32, 1..6_u32, 1..5_u32, 1..30_u32),
+    ) {
+        // Slots describe one round of one way of dealing. Past that, the real Hydra's are wrong too.
+        let (placement, children) = match form {
+            "slots" => ("continued", children.min(nodes * ppn)),
+            _ => (placement, children),
+        };
+        let steps = "'init', 'get key=PMI_process_mapping'";
+        let outcome = scenario(&format!(
+            "n = {n}\nnodes = {nodes}\nppn = {ppn}\nsteps = [{steps}, '0: spawn program=c n={children}', 'finalize']
+            programs.c = [{steps}, 'finalize']
+            settings = {{ mapping = '{form}', mapping-nodes = '{numbers}', placement = '{placement}' }}"
+        )).run().unwrap();
+        prop_assert_eq!(outcome.verdict, Verdict::Pass, "{}", outcome);
     }
 
     #[test]
