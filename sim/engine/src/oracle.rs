@@ -9,7 +9,7 @@ use pmisim_proto::{Answer, Group, JobId, ProcessId, Request, Settings, hash, map
 
 use crate::ranges::name;
 
-/// The epoch of a put that no barrier makes binding, such as a node attribute.
+/// The epoch of a put that no barrier makes binding, such as a published name.
 const NEVER: u32 = u32::MAX;
 /// The scope of service names. Those of keys and attributes are made from jobs and nodes.
 const NAMES: u64 = u64::MAX;
@@ -75,15 +75,15 @@ impl Oracle {
         let is_local = |key: &[u8]| !prefix.is_empty() && key.starts_with(prefix);
         let (key, value, epoch) = match request {
             Request::Put { key, value, .. } if is_local(key) => {
-                (within(job | node, key), value, NEVER)
+                (within(job | node, key), value, *entered)
             }
             Request::Get { key, .. } if is_local(key) => {
-                return Ticket::Get(within(job | node, key), 0);
+                return Ticket::Get(within(job | node, key), *left);
             }
             Request::Put { key, value, .. } => (within(job, key), value, *entered),
-            Request::PutNodeAttr { key, value } => (within(job | node, key), value, NEVER),
+            Request::PutNodeAttr { key, value } => (within(job | node, key), value, *entered),
             Request::Publish { service, port } => (within(NAMES, service), port, NEVER),
-            Request::GetNodeAttr { key, .. } => return Ticket::Get(within(job | node, key), 0),
+            Request::GetNodeAttr { key, .. } => return Ticket::Get(within(job | node, key), *left),
             Request::Lookup { service } => return Ticket::Get(within(NAMES, service), 0),
             Request::Get { kvsname, key }
                 if !kvsname.is_empty() && **kvsname != *jobs[seat.job].kvsname =>

@@ -43,6 +43,11 @@ impl Environment {
         keeper: &mut Keeper,
     ) -> io::Result<Self> {
         let folder = std::path::absolute(std::env::temp_dir())?.join(unique_name("pmisim"));
+        if folder.as_os_str().as_encoded_bytes().iter().any(|byte| b":;".contains(byte)) {
+            return Err(io::Error::other(format!(
+                "TMPDIR has a `:` or `;`, which {SEARCH_PATH} cannot hold"
+            )));
+        }
         let named =
             |error| io::Error::other(format!("cannot write to `{}`: {error}", folder.display()));
         keeper.make_folder(&folder).and_then(|()| install(&folder)).map_err(named)?;

@@ -33,7 +33,11 @@ impl Libraries {
         own: Option<&OsStr>,
         settings: &Settings,
     ) -> Option<OsString> {
-        let is_equipped = || links_pmi(executable);
+        let is_equipped = || {
+            // One that `pmisim lib` wrote for another model must not hide this one's gaps.
+            linked(executable)
+                .is_some_and(|library| !(settings.changes_calls() && is_ours(&library)))
+        };
         if settings.library == Library::Fallback
             && *self.equipped.entry(executable.into()).or_insert_with(is_equipped)
         {
@@ -44,9 +48,9 @@ impl Libraries {
     }
 }
 
-/// Whether the dynamic loader finds a PMI library for the program as things are. `ldd` asks it the
+/// The PMI library that the dynamic loader finds for the program as things are. `ldd` asks it the
 /// same, but is a script that takes three times as long.
-fn links_pmi(executable: &Path) -> bool {
+fn linked(executable: &Path) -> Option<PathBuf> {
     let list = || {
         let maps = Process::myself().and_then(|own| own.maps()).ok()?;
         let loader = maps.into_iter().find_map(|map| match map.pathname {
@@ -60,6 +64,13 @@ fn links_pmi(executable: &Path) -> bool {
     let listed = list()
         .map(|listed| String::from_utf8_lossy(&listed.stdout).into_owned())
         .unwrap_or_default();
-    let mut found = listed.lines().filter_map(|line| Some(line.trim().split_once(" => /")?.0));
-    found.any(|name| name.starts_with("libpmi.so") || name.starts_with("libpmi2.so"))
+    let mut found =
+        listed.lines().filter_map(|line| line.trim().rsplit_once(" (")?.0.split_once(" => "));
+    let is_pmi = |name: &str| name.starts_with("libpmi.so") || name.starts_with("libpmi2.so");
+    found.find(|(name, _)| is_pmi(name)).map(|(_, path)| path.into())
+}
+
+fn is_ours(library: &Path) -> bool {
+    let bytes = std::fs::read(library).unwrap_or_default();
+    bytes.split(|&byte| byte == 0).any(|word| word == b"pmisim_session")
 }

@@ -21,9 +21,9 @@ export! {
         all.fill(&pmi.allgather(own.items(length)?)?, room)
     }
     fn PMI_Bcast(buffer: Buffer, length: c_int) |pmi| {
-        let own = buffer.as_input();
+        let (own, room) = (buffer.as_input(), usize::try_from(length).map_err(|_| ERR_INVALID_ARG)?);
         let sent = if pmi.client.identity().rank.0 == 0 { Some(own.items(length)?) } else { None };
-        buffer.fill(&pmi.exchange(sent, 0..1)?, usize::try_from(length).map_err(|_| ERR_INVALID_ARG)?)
+        buffer.fill(&pmi.exchange(sent, 0..1)?, room)
     }
     fn PMI_Get_version_info(major: Out<c_int>, minor: Out<c_int>, revision: Out<c_int>) {
         major.set(2).and(minor.set(0)).and(revision.set(0))

@@ -16,6 +16,7 @@ mod session;
 mod spawn;
 
 use std::ffi::c_int;
+use std::io::Write;
 
 /// A call's result, or its error code.
 type Result<T = ()> = std::result::Result<T, c_int>;
@@ -25,6 +26,11 @@ const ERR_INIT: c_int = 1;
 const ERR_INVALID_ARG: c_int = 3;
 const ERR_INVALID_KEY: c_int = 4;
 const ERR_INVALID_VAL: c_int = 6;
+
+/// Callers print only a code, and no code says that the library or its start was at fault.
+fn complain(why: impl std::fmt::Display) {
+    _ = writeln!(std::io::stderr(), "libpmi: error: {why}");
+}
 
 /// Defines C functions. Each refuses null pointers, and then fails if the model stubs it. A name
 /// between `|` is bound to the open session.
@@ -39,6 +45,7 @@ macro_rules! export {
                     return Err(settings.null_code);
                 })*
                 if settings.stubbed.contains(symbol) {
+                    $crate::complain(pmisim_proto::client::Error::Stubbed(symbol.name()));
                     return Err($crate::FAIL);
                 }
                 $(

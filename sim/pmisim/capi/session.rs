@@ -14,7 +14,7 @@ use pmisim_proto::{Answer, Rank, Reply, Request, Version};
 
 use crate::link::Link;
 use crate::model::settings;
-use crate::{ERR_INVALID_KEY, ERR_INVALID_VAL, FAIL, Result};
+use crate::{ERR_INVALID_KEY, ERR_INVALID_VAL, FAIL, Result, complain};
 
 /// How long an aborting process waits to be killed before it exits by itself.
 const ABORT_WAIT: Duration = Duration::from_secs(1);
@@ -23,9 +23,9 @@ const ABORT_WAIT: Duration = Duration::from_secs(1);
 #[unsafe(export_name = "pmisim_session")]
 static OWN: Mutex<Option<Session>> = Mutex::new(None);
 
-/// Where libpmi and libpmi2 stand for one vendor library, both use the first one's session.
+/// Where libpmi and libpmi2 stand for one vendor library, both use libpmi's session if it is loaded.
 static SESSION: LazyLock<&Mutex<Option<Session>>> = LazyLock::new(|| {
-    const RTLD_LAZY: c_int = 1;
+    const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
     unsafe extern "C" {
         fn dlopen(file: *const c_char, mode: c_int) -> *const c_void;
         fn dlsym(handle: *const c_void, name: *const c_char) -> *const c_void;
@@ -33,13 +33,11 @@ static SESSION: LazyLock<&Mutex<Option<Session>>> = LazyLock::new(|| {
     if settings().library_files != LibraryFiles::Together {
         return &OWN;
     }
-    // SAFETY: a null file stands for all that the program has linked. Only `OWN` has this name, in libraries that
-    // `pmisim lib` writes as a pair.
+    // SAFETY: the handle is never closed, so libpmi stays loaded; a null one searches this library
+    // first. Only `OWN` has this name, in libraries that `pmisim lib` writes as a pair.
     unsafe {
-        dlsym(dlopen(std::ptr::null(), RTLD_LAZY), c"pmisim_session".as_ptr())
-            .cast::<Mutex<_>>()
-            .as_ref()
-            .unwrap_or(&OWN)
+        let libpmi = dlopen(c"libpmi.so.0".as_ptr(), RTLD_LAZY_NOLOAD);
+        dlsym(libpmi, c"pmisim_session".as_ptr()).cast::<Mutex<_>>().as_ref().unwrap_or(&OWN)
     }
 });
 
@@ -62,9 +60,8 @@ pub fn open(session: &mut Option<Session>, version: Version) -> Result<&mut Sess
     match session {
         Some(session) => Ok(session),
         None => {
-            // Callers print only the code, and no code says which side or variable was at fault.
             let opened = Session::open(version)
-                .inspect_err(|why| _ = writeln!(std::io::stderr(), "libpmi: cannot start: {why}"));
+                .inspect_err(|why| complain(format_args!("cannot start: {why}")));
             Ok(session.insert(opened.map_err(|_| FAIL)?))
         }
     }
@@ -119,7 +116,7 @@ impl Session {
     }
 
     fn try_call(&mut self, request: Request<'_>) -> std::result::Result<Answer<'static>, Error> {
-        self.client.admit(&request, settings())?;
+        self.client.admit(&request, settings()).inspect_err(|why| complain(why))?;
         self.ask(request)
     }
 

@@ -18,7 +18,9 @@ const MAX_DEPTH: u32 = 8;
 /// The mapping for ranks on `nodes`, in the form that every client reads, if it fits `limit` bytes.
 pub fn encode(nodes: &[NodeId], limit: usize) -> Option<Vec<u8>> {
     let fitting = |nodes| Some(blocks(nodes)).filter(|text| text.len() <= limit);
-    fitting(nodes).or_else(|| fitting(&nodes[..period(nodes)]))
+    // Readers agree on how to repeat a part only if it starts on node 0.
+    let part = || Some(&nodes[..period(nodes)]).filter(|part| part.first() == Some(&NodeId(0)));
+    fitting(nodes).or_else(|| fitting(part()?))
 }
 
 /// `ranks` ranks on each of `nodes` nodes from `first` on.
@@ -92,7 +94,7 @@ pub(crate) fn repeats(nodes: &[NodeId]) -> Vec<u8> {
 }
 
 /// The mapping for nodes with these numbers of slots, which readers repeat as often as they need.
-pub(crate) fn slots(turns: impl Iterator<Item = (NodeId, u32)>) -> Vec<u8> {
+pub(crate) fn slots(turns: Vec<(NodeId, u32)>) -> Vec<u8> {
     let mut blocks = Vec::<Block>::new();
     for (node, ranks) in turns {
         match blocks.last_mut() {

@@ -209,7 +209,8 @@ proptest! {
     }
 
     #[test]
-    fn mappings_round_trip(turns in vec((0..5_u32, 1..4_usize), 1..6), size in 1..900_usize) {
+    fn mappings_round_trip(mut turns in vec((0..5_u32, 1..4_usize), 1..6), size in 1..900_usize) {
+        turns[0].0 = 0;
         let round = turns.iter().flat_map(|&(node, ranks)| std::iter::repeat_n(NodeId(node), ranks));
         let nodes: Vec<NodeId> = round.cycle().take(size).collect();
         let text = mapping::encode(&nodes, 100).expect("one round fits");

@@ -67,7 +67,7 @@ fn in_waits(graph: &Graph<'_, '_>) -> Vec<Cause> {
             Awaited::Root(why) => {
                 causes.push(Cause { weight: Weight::Loss, text: why.clone(), culprits: vec![] })
             }
-            Awaited::Proxy(why) => ignored.push((why, wait.waiting[0])),
+            Awaited::Ignored(why) => ignored.push((why, wait.waiting[0])),
             Awaited::Put(_, why) => {
                 causes.push(Cause { weight: Weight::Withheld, text: why.clone(), culprits: vec![] })
             }
@@ -168,7 +168,10 @@ fn silent_nodes(graph: &Graph<'_, '_>) -> Vec<NodeId> {
 }
 
 fn on_links(graph: &Graph<'_, '_>) -> Option<Cause> {
-    let nodes = Some(silent_nodes(graph)).filter(|nodes| !nodes.is_empty())?;
+    let mut nodes = silent_nodes(graph);
+    // A proxy's death is a failure of its own.
+    nodes.retain(|&node| !graph.cluster.dead.contains(&Party::Proxy(node)));
+    nodes.first()?;
     let is_there = |process| nodes.binary_search(&graph.cluster.jobs().seat(process).node).is_ok();
     let lost_news =
         hits_on_ranks(graph).filter(|&(hit, _, p)| hit.call == Call::Exit && is_there(p));

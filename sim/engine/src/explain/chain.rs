@@ -81,6 +81,7 @@ fn join_alike(waits: Vec<&Wait>, jobs: &Jobs) -> Vec<Wait> {
 
 fn line(wait: Wait, jobs: &Jobs) -> String {
     let whom = match wait.on {
+        Awaited::Any(none) if none.is_empty() && wait.waiting.len() == 1 => "itself".to_owned(),
         Awaited::Any(none) if none.is_empty() => "each other".to_owned(),
         Awaited::Any(several) if several.len() > 1 => {
             format!("one of {}", name_all(&sorted(several), jobs))
@@ -90,7 +91,7 @@ fn line(wait: Wait, jobs: &Jobs) -> String {
             format!("a message between the root and {}", fold_nodes(&sorted(nodes)))
         }
         Awaited::Root(_) => "the root".to_owned(),
-        Awaited::Proxy(_) => "a reply".to_owned(),
+        Awaited::Ignored(_) => "a reply".to_owned(),
         Awaited::Put(..) => "a put".to_owned(),
     };
     format!("{} in {} for {whom}", who_waits(&sorted(wait.waiting), jobs), wait.place)

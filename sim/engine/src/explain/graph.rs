@@ -37,7 +37,7 @@ impl State {
 pub(super) fn awaited(wait: &Wait) -> &[ProcessId] {
     match &wait.on {
         Awaited::All(processes) | Awaited::Any(processes) | Awaited::Put(processes, _) => processes,
-        Awaited::Links(_) | Awaited::Root(_) | Awaited::Proxy(_) => &[],
+        Awaited::Links(_) | Awaited::Root(_) | Awaited::Ignored(_) => &[],
     }
 }
 
@@ -113,7 +113,7 @@ impl<'g, 'a> Graph<'g, 'a> {
             Awaited::Any(processes) | Awaited::Put(processes, _) => {
                 processes.iter().chain(&wait.waiting).any(is_free)
             }
-            Awaited::Links(_) | Awaited::Proxy(_) => false,
+            Awaited::Links(_) | Awaited::Ignored(_) => false,
             // Only a further call from its job could shake the answer loose.
             Awaited::Root(_) => {
                 let mut job = self.cluster.jobs().job_of(wait.waiting[0]).processes();

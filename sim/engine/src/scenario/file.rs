@@ -294,7 +294,7 @@ impl Scenario {
         let mut changes = self.model.changes();
         if check_given(&self.model).is_err() {
             changes.retain(|change| change.0 != VARIABLES);
-            left_out.push(format!("the setting `{VARIABLES}`"));
+            left_out.push(format!("the setting `{VARIABLES}` of its `--model`"));
         }
         file.table("[settings]", changes);
         let (safe, other): (Vec<_>, _) =

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use toml::{Spanned, Value};
 
 use super::{Basis, Evidence};
-use crate::input::{InputError, choose, read_toml};
+use crate::input::{InputError, choose, printable, read_toml};
 
 const REFERENCE: &str = "reference";
 
@@ -97,7 +97,8 @@ impl Model {
     pub fn to_toml(&self) -> String {
         /// Where evidence starts, unless a setting is longer.
         const COLUMN: usize = 44;
-        let mut text = format!("format = 1\nabout = {}\n\n[settings]\n", Value::from(&*self.about));
+        let mut text =
+            format!("format = 1\nabout = {}\n\n[settings]\n", Value::from(printable(&self.about)));
         for (entry, Evidence { basis, note }) in self.evidence() {
             _ = writeln!(
                 text,
@@ -106,6 +107,11 @@ impl Model {
             );
         }
         text
+    }
+
+    /// Whether it keeps variables from ranks that its built-in base lets through.
+    pub fn withholds_more(&self) -> bool {
+        self.changes().iter().any(|change| ["cleared", "forwarded"].contains(&&*change.0))
     }
 
     /// The settings in which it differs from its base.

@@ -40,8 +40,8 @@ const TIMED_OUT: Status = Status::Exited(124);
 pub struct Exit {
     /// How the launcher ends.
     pub status: Status,
-    /// False if one of the programs could not be started.
-    pub started: bool,
+    /// False if the launcher was stopped by a signal or the timeout.
+    pub has_ended: bool,
     /// What happened, unless a signal ended the job.
     pub outcome: Option<Outcome>,
 }
@@ -61,7 +61,6 @@ pub fn mpiexec(
         let mut processes = Processes {
             launcher,
             ranks: Vec::new(),
-            started: true,
             news: sender,
             copies: label.then(JoinSet::new),
         };
@@ -151,16 +150,16 @@ async fn drive(
             () = at(deadline) => break,
         }
     }
-    let started = processes.started;
+    let has_ended = cluster.launcher_status().is_some();
     let limit = Ending::Limit(format!("the job has run for its {:?}", timeout.unwrap_or_default()));
     Ok(match (stop_signal, cluster.launcher_status()) {
         (Some(number), _) => Exit {
-            started,
+            has_ended,
             status: Status::Exited(Status::Signalled(number as u8).code()),
             outcome: None,
         },
         (None, status) => Exit {
-            started,
+            has_ended,
             status: status.unwrap_or(TIMED_OUT),
             outcome: Some(cluster.conclude(processes, limit)),
         },
@@ -178,8 +177,6 @@ struct Processes {
     launcher: Launcher,
     /// By process; `None` unless it is running.
     ranks: Vec<Option<(Tap, mpsc::UnboundedSender<Order>)>>,
-    /// Whether every process of the first job could be started.
-    started: bool,
     news: mpsc::Sender<(ProcessId, News)>,
     /// The tasks that label output. Without labels, ranks write straight to our own streams.
     copies: Option<JoinSet<io::Result<()>>>,
@@ -250,9 +247,7 @@ impl Processes {
 
 impl Ranks for Processes {
     fn launch(&mut self, launch: &Launch<'_>) -> Result<(), String> {
-        let started = self.start(launch).map_err(|error| error.to_string());
-        self.started &= started.is_ok() || launch.jobs.seat(launch.process).job != JobId(0);
-        started
+        self.start(launch).map_err(|error| error.to_string())
     }
 
     fn handle(&mut self, process: ProcessId, input: Input<'_>, port: &mut Port<'_, '_>) {

@@ -84,7 +84,8 @@ int PMI_Args_to_keyval(int *count, char *((*words)[]), PMI_keyval_t **pairs, int
 int PMI_Free_keyvals(PMI_keyval_t pairs[], int size);
 int PMI_Get_options(char *text, int *length);
 
-/* Results come in one order throughout the job, but not by rank. Rank 0 sends the broadcast. */
+/* Results come in one order throughout the job, but not by rank. `lengths` tells each rank's length,
+ * so that its sum is the room in `all`. Rank 0 sends the broadcast. */
 int PMI_Allgather(void *own, void *all, int length);
 int PMI_Allgatherv(void *own, int length, void *all, int *lengths);
 int PMI_Bcast(void *buffer, int length);

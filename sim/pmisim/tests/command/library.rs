@@ -7,7 +7,7 @@ use pmisim::Model;
 use pmisim::settings::Symbol;
 
 use crate::Finish;
-use crate::app::{App, cc, libraries};
+use crate::app::{App, cc, libraries, rpath};
 
 /// Prints each of its further arguments that the library in its first one exports.
 const LOOK_UP: &str = r#"
@@ -155,7 +155,7 @@ fn with_no_launcher_a_process_is_a_job_of_one() {
     command.arg("exchange").env("LD_LIBRARY_PATH", folder.path().join("lib"));
 
     assert_eq!(command.finish().stdout, "rank 0 shares a node with 0 to 0\n");
-    assert!(command.env("PMI_FD", "99").finish().stderr.contains("libpmi: cannot start"));
+    assert!(command.env("PMI_FD", "99").finish().stderr.contains("cannot start"));
 }
 
 #[test]
@@ -164,6 +164,27 @@ fn a_program_that_speaks_past_a_private_library_is_told_how_to_use_it() {
 
     finished.is("unknown", "link the program with -lpmi");
     assert_eq!(finished.code, Some(125));
+    assert_eq!(crate::with_script("mpiexec --model cray-pals", "init").finish().code, Some(125));
+}
+
+#[test]
+fn another_models_library_cannot_hide_this_ones_gaps() {
+    let (reference, cray) = (libraries("reference"), libraries("cray-2011"));
+    let runpath = rpath(&reference.path().join("lib"));
+    let app = App::linked("library.c", "reference", &["-lpmi", "-Wl,--enable-new-dtags", &runpath]);
+    std::fs::write(
+        app.folder.path().join("gap.toml"),
+        "format = 1\nsettings.stubbed = ['PMI_KVS_Commit']",
+    )
+    .unwrap();
+    let env = format!("--env LD_LIBRARY_PATH={}", cray.path().join("lib").display());
+
+    let stubbed = app.plainly("run --model gap.toml --json -- ./app exchange");
+    let foreign = app.plainly(&format!("run --model cray-2017 {env} --json -- ./app exchange"));
+
+    stubbed.is("assertion", "PMI_KVS_Commit");
+    assert!(stubbed.stderr.contains("the library's PMI_KVS_Commit always fails"));
+    foreign.is("unknown", "another model's");
 }
 
 #[test]

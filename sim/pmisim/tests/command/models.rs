@@ -115,3 +115,12 @@ fn only_forwarded_variables_reach_other_nodes() {
 
     assert_eq!(finished.sorted_lines(), ["0 x y", "1 x"]);
 }
+
+#[test]
+fn a_scenario_file_cannot_keep_variables_from_a_real_program() {
+    let folder = folder(&[("strip.toml", "steps = ['env']\nsettings.cleared = ['HOME']")]);
+    let run = |line: &str| pmisim(line).current_dir(&folder).finish();
+
+    assert_eq!(run("run strip.toml").code, Some(0));
+    assert!(run("run strip.toml -- true").stderr.contains("may not keep variables"));
+}

@@ -18,6 +18,7 @@ fn a_node_attribute_reads_stale_if_the_first_put_wins_or_the_reader_runs_ahead()
 
     ends(scenario(&under("", "fence")), Verdict::Wrong, "read `first`");
     ends(scenario(&under(last_wins, "sleep 0")), Verdict::Wrong, "read `first`");
+    ends(scenario(&under("", "fence").replace(" expect=second", "")), Verdict::Wrong, "is stale");
     passes(&under(last_wins, "fence"));
 }
 
@@ -30,6 +31,15 @@ fn an_exchange_passes_under_every_model_whose_library_can_put() {
             "cray-2017" => ends(exchange, Verdict::Error, "PMI_KVS_Put always fails"),
             _ => ends(exchange, Verdict::Pass, "4 ranks"),
         };
+    }
+}
+
+#[test]
+fn a_spawn_passes_under_every_recorded_launcher() {
+    for name in Model::built_in_names().filter(|name| name.contains('.')) {
+        let mut spawn = pmisim::built_in("spawn").unwrap();
+        spawn.model = Model::built_in(name).unwrap();
+        ends(spawn, Verdict::Pass, "2 jobs");
     }
 }
 
@@ -90,6 +100,12 @@ fn a_server_that_keeps_back_an_answer_is_the_cause_of_the_hang() {
             "0: get-job-attr key=x result=any",
             "unknown job attribute `x`",
         ),
+        (
+            "settings.unpublish-absent = 'ignore'",
+            "0: unpublish service=s",
+            "the root does not answer",
+        ),
+        ("model = 'slurm-22.05.8'", "0: v1 cmd=init", "called init twice"),
         (
             "model = 'gforker-5.0.2'",
             "0: lookup service=s result=any",
@@ -233,4 +249,11 @@ fn the_manual_has_every_setting_and_model() {
     }
     Model::built_in_names()
         .for_each(|name| assert!(models.contains(&format!("`{name}`")), "{name}"));
+}
+
+#[test]
+fn a_launcher_that_never_notices_a_dead_proxy_hangs_with_that_as_the_cause() {
+    let text = "model = 'slurm-22.05.8'\nsteps = ['repeat 2 v1 cmd=get_maxes']";
+
+    ends(scenario(text), Verdict::Hang, "went on with no version agreed, and its proxy exited");
 }

@@ -223,7 +223,12 @@ impl Client {
         (self.is_private, self.maxes) = (settings.wire == Access::Private, settings.maxes());
         let first =
             hello.pmiid.map_or(Request::Init(self.version), |pmiid| Request::InitAck { pmiid });
-        Ok(self.send(&first, Stage::Opening, out))
+        let pending = self.send(&first, Stage::Opening, out);
+        if self.is_private {
+            out.pop();
+            out.extend(format!(" {LIBRARY_FIELD}={}\n", settings.library_number()).bytes());
+        }
+        Ok(pending)
     }
 
     /// Makes one call, in the form that the agreed version has for it.
@@ -437,9 +442,6 @@ impl Client {
             }
             Request::Get { kvsname, key } if kvsname.is_empty() => {
                 Request::Get { kvsname: own(), key: Text::Borrowed(key) }.encode(envelope, out);
-            }
-            Request::Init(_) | Request::InitAck { .. } if self.is_private => {
-                request.write(envelope, out).number(LIBRARY_FIELD, 1).end();
             }
             Request::FullInit { .. } if self.has_jobid => {
                 request.write(envelope, out).text("pmijobid", &self.kvsname).end();

@@ -109,15 +109,24 @@ impl Hosts {
         (self.turn, self.dealt)
     }
 
-    /// The slots left in the round that had come to `position`, if it had begun; then a whole round.
+    /// The slots of `nodes`, which ascend: those left in the round that had come to `position`, if it
+    /// had begun, and then a whole round.
     pub(super) fn slots_from(
         &self,
         (turn, dealt): (usize, u32),
-    ) -> impl Iterator<Item = (NodeId, u32)> {
-        let (node, slots) = self.turns[turn];
-        let rest =
-            [(node, slots - dealt)].into_iter().chain(self.turns[turn + 1..].iter().copied());
-        rest.filter(move |_| (turn, dealt) != (0, 0)).chain(self.turns.iter().copied())
+        nodes: &[NodeId],
+    ) -> Vec<(NodeId, u32)> {
+        // Unnamed nodes can be millions, but each has the one turn of its own number.
+        let turns: Vec<usize> = match &*self.names {
+            [] => nodes.iter().map(|node| node.index()).collect(),
+            _ => (0..self.turns.len())
+                .filter(|&at| nodes.binary_search(&self.turns[at].0).is_ok())
+                .collect(),
+        };
+        let left =
+            |&at: &usize| (self.turns[at].0, self.turns[at].1 - if at == turn { dealt } else { 0 });
+        let rest = turns.iter().filter(|&&at| at >= turn && (turn, dealt) != (0, 0)).map(left);
+        rest.chain(turns.iter().map(|&at| self.turns[at])).collect()
     }
 
     fn find(&self, name: &str) -> Option<NodeId> {

@@ -96,15 +96,14 @@ impl Jobs {
         }
         shares.sort_by_key(|share| share.0);
 
-        let is_used =
-            |turn: &(NodeId, u32)| shares.binary_search_by_key(&turn.0, |share| share.0).is_ok();
         let is_placed_by_hand =
             apps.iter().any(|app| app.info("host").or(app.info("hosts")).is_some());
         let mapping = match settings.mapping {
             Mapping::Shortened => mapping::encode(&nodes, settings.value_max as usize - 1),
             Mapping::Repeats => Some(mapping::repeats(&nodes)),
             Mapping::Slots if !is_placed_by_hand => {
-                Some(mapping::slots(self.hosts.slots_from(position).filter(is_used)))
+                let used: Vec<_> = shares.iter().map(|share| share.0).collect();
+                Some(mapping::slots(self.hosts.slots_from(position, &used)))
             }
             Mapping::Blocks | Mapping::Slots => Some(mapping::blocks(&nodes)),
         };

@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 
 use crate::{Call, JobId, NodeId, ProcessId, Status};
 
+/// One put can answer every rank of a large node with a long value.
+const MAX_QUEUED: usize = 512 << 20;
+
 /// One direction of one link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
@@ -99,6 +102,9 @@ impl Outbox {
         if self.polled == self.bytes.len() && self.entries.is_empty() {
             self.bytes.clear();
             self.polled = 0;
+        }
+        if self.bytes.len() > MAX_QUEUED {
+            return self.alarm(Alarm::Limit, Party::Root, "has over 512 MiB to send at once");
         }
         write(&mut self.bytes);
         self.entries.push_back(Entry::Send(lane, call, self.bytes.len()));

@@ -32,8 +32,8 @@ pub enum Awaited {
     Links(Vec<NodeId>),
     /// Nothing: the server has what it needs, but does not answer, for this reason.
     Root(String),
-    /// Nothing: its proxy has passed over the request, for this reason.
-    Proxy(String),
+    /// Nothing: the server has passed over the request, for this reason.
+    Ignored(String),
     /// A put from one of these processes, as the root holds the get for this reason.
     Put(Vec<ProcessId>, String),
 }
@@ -58,12 +58,9 @@ pub(super) fn collect(root: &Root, proxies: &[Proxy], shared: &Shared) -> Vec<Wa
                 on: Awaited::Links(vec![proxy.node]),
             });
         }
-        waits.extend(proxy.ignored.iter().map(|(&process, (call, why))| Wait {
-            call: *call,
-            place: if *call == Call::Other { "a call".into() } else { call.to_string() },
-            waiting: vec![process],
-            on: Awaited::Proxy(why.clone()),
-        }));
+        waits.extend(
+            proxy.ignored.iter().map(|(&process, (call, why))| ignored(process, *call, why)),
+        );
         waits.extend(proxy.jobs.iter().filter_map(|job| on_attributes(job, proxy.node, shared)));
     }
     in_barriers(root, proxies, shared, &mut waits);
@@ -71,19 +68,31 @@ pub(super) fn collect(root: &Root, proxies: &[Proxy], shared: &Shared) -> Vec<Wa
     waits
 }
 
+fn ignored(process: ProcessId, call: Call, why: &str) -> Wait {
+    let place = if call == Call::Other { "a call".into() } else { call.to_string() };
+    Wait { call, place, waiting: vec![process], on: Awaited::Ignored(why.into()) }
+}
+
+/// The place of a wait for this many keys.
+fn keyed(call: Call, first: &[u8], keys: usize) -> String {
+    match keys {
+        1 => format!("{call} {}", Quoted(first)),
+        _ => format!("{call} of {keys} keys such as {}", Quoted(first)),
+    }
+}
+
 /// One wait for all of a node's keys: any rank there that is free could put any of them.
 fn on_attributes(job: &LocalJob, node: NodeId, shared: &Shared) -> Option<Wait> {
     let (call, (key, _)) = (Call::GetNodeAttr, job.attr_waiters.first_key_value()?);
-    let place = match job.attr_waiters.len() {
-        1 => format!("{call} {}", Quoted(key)),
-        keys => format!("{call} of {keys} keys such as {}", Quoted(key)),
-    };
+    let place = keyed(call, key, job.attr_waiters.len());
     let waiting = sorted(job.attr_waiters.values().flatten().map(|asker| asker.process));
     let on = Awaited::Any(without(shared.jobs[job.id].on_node(node).iter().copied(), &waiting));
     Some(Wait { call, place, waiting, on })
 }
 
 fn at_root(root: &Root, shared: &Shared, waits: &mut Vec<Wait>) {
+    waits
+        .extend(root.ignored.iter().map(|(ticket, why)| ignored(ticket.process, ticket.call, why)));
     for (id, state) in (0..).map(JobId).zip(&root.jobs) {
         let job = &shared.jobs[id];
         if let Some(ticket) = state.spawn {
@@ -109,7 +118,7 @@ fn at_root(root: &Root, shared: &Shared, waits: &mut Vec<Wait>) {
             let on = Awaited::Put(without(job.processes(), &waiting), why);
             waits.push(Wait {
                 call: Call::Get,
-                place: format!("get {}", Quoted(key)),
+                place: keyed(Call::Get, key, state.awaited.len()),
                 waiting,
                 on,
             });

@@ -174,7 +174,7 @@ choices! {
         LastWins,
         /// It succeeds, and changes nothing.
         FirstWins,
-        /// It fails.
+        /// It fails; but a proxy knows only of its own node's keys, and for others the first wins.
         Refused,
     }
     /// See [`Settings::absent_key`](super::Settings::absent_key).

@@ -1,6 +1,6 @@
 //! Settings that cannot hold together.
 
-use super::{Access, Library, Limit, Pmi2Calls, Reading, Settings};
+use super::{Access, Library, Limit, Pmi2Calls, Pmi2Store, Reading, Settings};
 use crate::server::MAX_KVSNAME;
 use crate::wire::MAX_MESSAGE;
 use crate::{Version, mapping};
@@ -49,6 +49,11 @@ impl Settings {
                 &["pmi2-calls", "versions"],
                 "the library sends PMI-1, which the server does not speak".into(),
             )
+        } else if self.pmi2_rewrite.is_some() && self.pmi2_store != Pmi2Store::Root {
+            let why = "a proxy keeps the keys of both versions together, so `pmi2-rewrite` must be `same`";
+            (&["pmi2-rewrite", "pmi2-store"], why.into())
+        } else if self.variables.defines("PMI_FD") {
+            (&["variables"], "`PMI_FD` names the rank's socket, so a model cannot set it".into())
         } else if self.wire == Access::Private && self.library == Library::Fallback {
             let why =
                 "only the model's library speaks a private wire, so `library` must be `replaces`";

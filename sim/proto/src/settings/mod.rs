@@ -274,7 +274,7 @@ settings! {
     long_kvsname_code: i32 = 3,
     /// What a call returns for a buffer too short for its result.
     short_buffer_code: i32 = 8,
-    /// What a PMI-1 get returns for an absent key.
+    /// What a get returns for an absent key.
     absent_key_code: i32 = -1,
 }
 

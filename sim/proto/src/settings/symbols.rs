@@ -2,8 +2,8 @@
 
 use super::Settings;
 use super::values::{Invalid, List, Value, matches};
-use crate::Call;
 use crate::wire::Wire;
+use crate::{Call, hash};
 
 macro_rules! symbols {
     (standard { $($standard:ident)* } extensions { $($extension:ident)* }) => {
@@ -136,6 +136,18 @@ impl Value for Symbols {
 }
 
 impl Settings {
+    /// Whether the library has other calls than the standard ones, or stubs some.
+    pub fn changes_calls(&self) -> bool {
+        !(self.absent.is_empty() && self.extensions.is_empty() && self.stubbed.is_empty())
+    }
+
+    /// A number by which a server with a private wire tells its own library from another model's.
+    pub(crate) fn library_number(&self) -> u32 {
+        let sets =
+            [&self.absent, &self.extensions, &self.stubbed].map(|set| set.members.to_le_bytes());
+        (hash(0, sets.as_flattened()) % 1_000_000) as u32
+    }
+
     /// Whether the library, or for a macro or type its header, has `symbol`.
     #[inline]
     pub fn has(&self, symbol: Symbol) -> bool {

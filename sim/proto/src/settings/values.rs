@@ -196,7 +196,10 @@ impl Value for u32 {
 
 impl Value for i32 {
     fn parse(text: &str) -> Result<Self, Invalid> {
-        text.parse().map_err(|_| Invalid::not(text, "a return code"))
+        text.parse()
+            .ok()
+            .filter(|&code| code != 0)
+            .ok_or_else(|| Invalid::not(text, "an error code"))
     }
 
     fn show(&self) -> String {

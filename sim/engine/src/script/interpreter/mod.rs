@@ -328,13 +328,13 @@ impl<'s> Run<'_, 's, '_, '_> {
         match (call, answer) {
             (Call::Kvsname, Answer::Value(name)) => extra.job = name.to_vec(),
             (_, Answer::Identity(_, Some(name))) => extra.parent = name.to_vec(),
-            (Call::Spawn, Answer::Value(name)) => {
-                (extra.spawned, extra.spawned_job) = (name.to_vec(), jobs.named(name))
-            }
-            // PMI-1 tells no name. A real parent finds its children when they connect to it.
-            (Call::Spawn, Answer::Done) => {
-                extra.spawned_job =
-                    (0..jobs.count()).map(JobId).rfind(|&job| jobs[job].parent == Some(process))
+            (Call::Spawn, Answer::Value(_) | Answer::Done) => {
+                extra.spawned =
+                    if let Answer::Value(name) = answer { name.to_vec() } else { Vec::new() };
+                // A reply may name no job. A real parent finds its children when they connect to it.
+                let last =
+                    || (0..jobs.count()).map(JobId).rfind(|&job| jobs[job].parent == Some(process));
+                extra.spawned_job = jobs.named(&extra.spawned).or_else(last);
             }
             (_, Answer::Value(value)) => extra.value = value.to_vec(),
             _ => {}

@@ -26,10 +26,13 @@ pub fn load(name: &str) -> Result<Model, Problem> {
             Ok(model) => break model,
             Err(unknown) => unknown,
         };
-        let Ok(real) = path.canonicalize() else {
+        // The flag may name a pipe, but a file must not lead to one.
+        let found = if chain.is_empty() { path.exists() } else { path.is_file() };
+        if !found {
             let missing = InputError::new(format_args!("there is no file `{}`", path.display()));
             return Err(blame(if is_name(&name) { unknown } else { missing }));
-        };
+        }
+        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
         if let Some(start) = seen.iter().position(|known| *known == real) {
             let names: Vec<_> =
                 chain[start..].iter().chain([&chain[start]]).map(|source| &*source.name).collect();

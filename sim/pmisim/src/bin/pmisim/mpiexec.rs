@@ -80,7 +80,11 @@ pub fn run(mut args: Args) -> Result<u8, Problem> {
     if let Status::Signalled(signal) = exit.status {
         pmisim_host::die_of(signal);
     }
-    Ok(if exit.started { exit.status.code() } else { NO_VERDICT })
+    // A program could not be started, or the model has had to give up, so this is no status of the real launcher's.
+    let is_unknown = exit.has_ended
+        && exit.status != Status::SUCCESS
+        && exit.outcome.is_some_and(|outcome| outcome.verdict == Verdict::Unknown);
+    Ok(if is_unknown { NO_VERDICT } else { exit.status.code() })
 }
 
 /// Hydra takes a value below 1 as no timeout.

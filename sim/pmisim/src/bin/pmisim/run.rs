@@ -55,6 +55,12 @@ pub fn run(args: Args) -> Result<u8, Problem> {
             return Err(Problem::usage("the scenario has no steps")
                 .help("give it `steps`, or name a real program after `--`"));
         }
+        _ if args.job.model.is_none() && scenario.model.withholds_more() => {
+            return Err(Problem::usage(
+                "a scenario file may not keep variables from a real program",
+            )
+            .help("move `cleared` and `forwarded` to a model file, and give that to `--model`"));
+        }
         words => {
             Some(real::size_programs(sections(args.job.n, Local::default(), words), &mut scenario)?)
         }

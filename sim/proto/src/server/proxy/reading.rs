@@ -47,9 +47,11 @@ impl Proxy {
         shared: &mut Shared,
     ) -> Result<(), WireError> {
         let settings = shared.settings;
-        let left_lying =
-            Frame::first(decoder.unread()).filter(|_| settings.reading == Reading::OnePerRead);
-        if let Some(frame) = left_lying.filter(|_| !bytes.is_empty()) {
+        let is_left_lying =
+            settings.reading == Reading::OnePerRead && self.ignored.contains_key(&process);
+        if let Some(frame) =
+            (is_left_lying && !bytes.is_empty()).then(|| Frame::first(decoder.unread())).flatten()
+        {
             let why = format!(
                 "sent {} along with another request, so the next read garbled it",
                 Quoted(frame.body)
@@ -57,6 +59,14 @@ impl Proxy {
             self.object(process, None, Objection::new(settings.unknown_command, why), shared);
             *decoder = Decoder::default();
             return Ok(());
+        }
+        // A line that comes in many reads must not be searched again for each.
+        let is_in_line = decoder.unread().starts_with(b"cmd=")
+            || decoder.unread().starts_with(b"mcmd=")
+            || settings.reading == Reading::Lines;
+        let is_short = decoder.unread().len() + bytes.len() <= MAX_MESSAGE;
+        if is_in_line && is_short && !bytes.is_empty() && find(b'\n', bytes).is_none() {
+            return decoder.hold(bytes);
         }
         let mut held = std::mem::take(decoder);
         let mut rest = bytes;

@@ -8,11 +8,12 @@ use crate::server::control::{Stage, Up, garbled};
 use crate::server::dialect::Detail;
 use crate::server::{Alarm, Output, Party, Shared, Violation, consequence};
 use crate::settings::{Access, Init, Reaction, UnendedField, WaitFlag};
-use crate::wire::{Frame, Quoted, Wire, WireError};
+use crate::wire::{Frame, Quoted, Wire, WireError, integer};
 use crate::{Answer, Call, Envelope, ProcessId, Request, Settings, Status, Version};
 
 const BYPASS: &str = "spoke PMI past the model's library, and the wire behind that is not known; link \
-    the program with -lpmi or -lpmi2 from `pmisim lib`, or have it load libpmi.so or libpmi2.so";
+    the program with -lpmi or -lpmi2 from `pmisim lib`, or have it load libpmi.so or libpmi2.so, and let \
+    no rpath or LD_LIBRARY_PATH lead to another model's";
 
 /// Why a request is not served, and what follows. Boxed, as every request passes through results
 /// that could hold one.
@@ -119,9 +120,12 @@ impl Proxy {
             connection.stage == Stage::Started,
             opened.is_some_and(|opened| opened.call == Call::Init),
         );
+        let is_own_library = |name: &[u8], value: &[u8]| {
+            name == LIBRARY_FIELD.as_bytes() && integer(value) == Some(settings.library_number())
+        };
         if is_first
             && settings.wire == Access::Private
-            && !opened.is_some_and(|opened| opened.any(|name, _| name == LIBRARY_FIELD.as_bytes()))
+            && !opened.is_some_and(|opened| opened.any(is_own_library))
         {
             shared.outbox.alarm(Alarm::Limit, Party::Process(process), BYPASS);
             return Err(Objection::new(Reaction::Teardown, BYPASS.into()));

@@ -91,10 +91,21 @@ impl Root {
             Reaction::Accept | Reaction::Pretend => {
                 self.tell(ticket, if is_get { Answer::Absent } else { Answer::Done }, key, shared);
             }
-            Reaction::Refuse => self.tell(ticket, Answer::failed("not_published"), key, shared),
-            Reaction::Ignore => {
+            Reaction::Refuse => {
+                self.tell(
+                    ticket,
+                    Answer::failed(if is_get { "not_fenced" } else { "not_published" }),
+                    key,
+                    shared,
+                );
+            }
+            // It is looked at again after a put, like any get that the root has held.
+            Reaction::Ignore if is_get => {
                 let job = &mut self.jobs[shared.jobs.seat(ticket.process).job.index()];
                 job.awaited.entry(key.to_vec()).or_default().push(ticket);
+            }
+            Reaction::Ignore => {
+                self.ignored.push((ticket, format!("the root does not answer a rank that {why}")))
             }
             _ => {
                 let (alarm, outcome) = consequence(reaction);

@@ -29,6 +29,8 @@ pub(super) struct Root {
     pub fences_seen: u64,
     /// It awaits the rest of a stranger's greeting, and hears nobody else.
     pub stalled: bool,
+    /// Requests that it has passed over, and why.
+    pub ignored: Vec<(Ticket, String)>,
     links: Vec<Link>,
     names: BTreeMap<Vec<u8>, Vec<u8>>,
     /// How many jobs have processes left.
@@ -78,7 +80,7 @@ pub(super) struct RootJob {
 pub(super) struct Ticket {
     pub process: ProcessId,
     number: u32,
-    call: Call,
+    pub call: Call,
     wire: Wire,
 }
 
