@@ -41,6 +41,8 @@ pub(crate) struct Ledger<'a> {
     /// The first process to exit with 0 between init and finalize. Whether that is a failure is up
     /// to the server and to its peers.
     pub deserter: Option<ProcessId>,
+    /// The exit code that the first abort asked for.
+    pub abort_code: Option<u8>,
     /// The first spawned process that could not be started.
     pub not_started: Option<Event>,
     /// The limit that has stopped the run.

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use pmisim_proto::{JobId, Rank, Status};
 
+use crate::Expectation;
 use crate::input::{InputError, choose};
 
 /// The kind of ending. It is that of the first cause, not of its echoes.
@@ -115,6 +116,19 @@ pub struct Note {
     pub step: String,
     /// A reply without its framing, `<no reply>` or `<closed>`; or what the step looked at.
     pub seen: Vec<u8>,
+}
+
+impl Outcome {
+    /// Checks the verdict, and that the summary contains `cause`.
+    ///
+    /// # Panics
+    ///
+    /// With the report, if the run ended in another way.
+    #[track_caller]
+    pub fn assert(&self, verdict: Verdict, cause: &str) {
+        let expected = Expectation::new(verdict, cause);
+        assert!(expected.is_met_by(self), "expected {expected}, but got\n{self}");
+    }
 }
 
 impl fmt::Display for Outcome {

@@ -77,6 +77,7 @@ impl<'p> Port<'p, '_> {
         {
             let message =
                 if message.is_empty() { String::new() } else { format!(", {}", Quoted(&message)) };
+            self.network.ledger.abort_code.get_or_insert(code as u8);
             self.fail(process, Verdict::Abort, format!("called abort: code {code}{message}"));
         }
     }

@@ -6,36 +6,38 @@
 //! ```
 //! use pmisim::{Rank, Verdict};
 //!
-//! let mut scenario = pmisim::built_in("exchange")?;
-//! scenario.faults.push("drop rank=2 before=barrier".parse()?);
+//! let outcome = pmisim::built_in("exchange")?.fault("drop rank=2 before=barrier")?.run()?;
 //!
-//! let outcome = scenario.run()?;
-//!
-//! assert_eq!(outcome.verdict, Verdict::Hang);
+//! outcome.assert(Verdict::Hang, "was dropped");
 //! assert_eq!(outcome.culprits, [Rank(2)]);
 //! # Ok::<(), pmisim::InputError>(())
 //! ```
 //!
-//! Ranks can also be async Rust:
+//! Ranks can also be async Rust, and a [`sweep`] tries many orders:
 //!
 //! ```
-//! use pmisim::{Scenario, Verdict, Version};
+//! use pmisim::{CallError, Pmi, Scenario, Version};
 //!
-//! let mut scenario = Scenario::default();
-//! (scenario.n, scenario.nodes) = (4, Some(2));
-//!
-//! let outcome = scenario.run_async(|pmi| async move {
+//! async fn rank(pmi: Pmi) -> Result<(), CallError> {
 //!     pmi.init(Version::V2).await?;
 //!     pmi.put(format!("rank-{}", pmi.rank()), "here").await?;
 //!     pmi.barrier().await?;
 //!     assert_eq!(pmi.get("rank-0").await?, b"here");
 //!     pmi.finalize().await
-//! })?;
+//! }
 //!
-//! assert_eq!(outcome.verdict, Verdict::Pass);
-//! # Ok::<(), pmisim::InputError>(())
+//! let scenario = Scenario::new(4).nodes(2).model("slurm-22.05.8")?.fault("delay rank=0")?;
+//!
+//! pmisim::sweep(&scenario, 100, |scenario| scenario.run_async(rank))?;
+//! # Ok::<(), pmisim::SweepError>(())
 //! ```
 
+#[cfg(feature = "harness")]
+mod harness;
+mod sweep;
+
+#[cfg(feature = "harness")]
+pub use harness::Harness;
 pub use pmisim_engine::{
     Basis, Event, Evidence, Expectation, Fault, InputError, Model, Note, Outcome, Pmi, Scenario,
     TraceEntry, Verdict,
@@ -44,6 +46,7 @@ pub use pmisim_proto::client::Error as CallError;
 pub use pmisim_proto::{
     Answer, App, Group, JobId, Rank, Request, Settings, Spawn, Version, settings,
 };
+pub use sweep::{SweepError, sweep};
 
 /// The names of the built-in scenarios.
 pub fn built_in_names() -> impl Iterator<Item = &'static str> {

@@ -130,6 +130,11 @@ fn explain_failure(cluster: &Cluster<'_>, failure: &Failure, outcome: &mut Outco
         outcome.verdict = Verdict::Wrong;
         outcome.summary =
             format!("the launcher exited with status 0 after a failure: {}", outcome.cause);
+    } else if let (Verdict::Abort, Some(status)) = (failure.verdict, outcome.launcher_status)
+        && cluster.network.ledger.abort_code != Some(status)
+    {
+        outcome.summary =
+            format!("the launcher exited with status {status}, not the abort's: {}", outcome.cause);
     }
 }
 

@@ -33,3 +33,9 @@ pub struct Evidence {
     /// The probe, file or report, or the reason for an assumption.
     pub note: String,
 }
+
+impl Evidence {
+    pub(super) fn none() -> Self {
+        Self { basis: Basis::Assumed, note: "no evidence is given".into() }
+    }
+}

@@ -181,7 +181,7 @@ impl Source<'_> {
         for index in threads.into_iter().map(|&index| index as usize) {
             if let Some(at) = programs[index].steps.iter().position(|step| !step.suits_threads()) {
                 let error = InputError::new(format_args!(
-                    "`{}` runs as a thread, which can neither sync nor start threads",
+                    "`{}` runs as a thread, which cannot take `sync`, `threads` or `use`",
                     written[index].0
                 ));
                 return Err(error.within(self.0, written[index].1[at].span()));

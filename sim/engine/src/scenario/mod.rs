@@ -1,11 +1,13 @@
 //! A scenario: a cluster, a model, what the ranks run, faults, and the expected verdict.
 
+mod builder;
 mod evidence;
 mod file;
 mod model;
 mod overlay;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 pub use evidence::{Basis, Evidence};
 pub use model::Model;
@@ -15,10 +17,11 @@ use pmisim_proto::server::{Hosts, MAX_PROCESSES};
 
 use crate::script::{Interpreter, Script};
 use crate::tasks::Tasks;
-use crate::{Cluster, Fault, InputError, Outcome, Pmi, Seeded, Setup, TraceEntry, Verdict};
+use crate::{
+    Cluster, Fault, InputError, Outcome, Pmi, Seeded, Setup, TraceEntry, Verdict, printable,
+};
 
-/// Everything that decides a run. Parse one from TOML, or start from the default: one rank with
-/// nothing to do.
+/// Everything that decides a run. Parse one from TOML, or build one from [`Scenario::new`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Scenario {
@@ -53,6 +56,10 @@ pub struct Expectation {
 }
 
 impl Expectation {
+    pub(crate) fn new(verdict: Verdict, cause: &str) -> Self {
+        Self { verdict, cause: (!cause.is_empty()).then(|| cause.to_owned()) }
+    }
+
     /// What a run that ended so would expect of the next. It leaves out what the cause quotes,
     /// since that can hold a path or an address of this machine.
     pub fn of(outcome: &Outcome) -> Self {
@@ -65,6 +72,15 @@ impl Expectation {
     pub fn is_met_by(&self, outcome: &Outcome) -> bool {
         self.verdict == outcome.verdict
             && self.cause.as_ref().is_none_or(|cause| outcome.summary.contains(cause))
+    }
+}
+
+impl fmt::Display for Expectation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.verdict.fmt(f)?;
+        self.cause
+            .iter()
+            .try_for_each(|cause| write!(f, " with the cause \"{}\"", printable(cause)))
     }
 }
 

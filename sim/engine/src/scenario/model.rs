@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::{Spanned, Value};
 
+use super::overlay::spell;
 use super::{Basis, Evidence};
 use crate::input::{InputError, choose, printable, read_toml};
 
@@ -81,6 +82,14 @@ impl Model {
         self.about = read_toml::<File>(source)?.about;
         self.overlay(source)?;
         Ok(self)
+    }
+
+    /// Changes one setting, named and written as in a file. A list has an item on each line.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), InputError> {
+        let name = name.to_ascii_lowercase();
+        self.settings.set(&name, value)?;
+        self.evidence.insert(spell(name), Evidence::none());
+        Ok(())
     }
 
     /// Each setting, with the evidence that its file gives for it.

@@ -60,18 +60,21 @@ impl Model {
             };
             let set = text(value).and_then(|text| Ok(self.settings.set(&name, &text)?));
             set.map_err(|error| error.within(source, place.clone()))?;
-            let name = if name.contains('.') { name } else { name.replace('_', "-") };
+            let name = spell(name);
             if places.insert(name.clone(), place.clone()).is_some() {
                 return Err(
                     InputError::new(format_args!("`{name}` is set twice")).within(source, place)
                 );
             }
-            let unsupported =
-                || Evidence { basis: Basis::Assumed, note: "no evidence is given".into() };
-            self.evidence.insert(name, evidence.unwrap_or_else(unsupported));
+            self.evidence.insert(name, evidence.unwrap_or_else(Evidence::none));
         }
         Ok(())
     }
+}
+
+/// A setting's own name has dashes, but a reply's command keeps its underscores.
+pub(super) fn spell(name: String) -> String {
+    if name.contains('.') { name } else { name.replace('_', "-") }
 }
 
 fn read_evidence(table: &DeTable<'_>, source: &str) -> Result<Option<Evidence>, InputError> {

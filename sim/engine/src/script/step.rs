@@ -1,5 +1,6 @@
 //! One line of a script: `[RANKS:] [repeat N] VERB ARGUMENTS`.
 
+use pmisim_proto::wire::Wire;
 use pmisim_proto::{Status, Version};
 
 use super::calls::CallStep;
@@ -12,9 +13,9 @@ const MAX_REPEAT: u32 = 10_000_000;
 const MAX_THREADS: usize = 1024;
 
 /// The verbs that make no call through the client.
-const VERBS: [&str; 14] = [
+const VERBS: [&str; 15] = [
     "v1", "v2", "v2right", "raw", "read", "expect", "sync", "sleep", "threads", "close", "exit",
-    "env", "args", "cwd",
+    "env", "args", "cwd", "use",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +43,8 @@ pub(super) enum Action {
     Sleep(Millis),
     /// Runs these programs side by side, and waits for them all.
     Threads(Vec<u32>),
+    /// Picks the interface that the next calls come through.
+    Use(Wire),
     Close,
     Exit(Status),
     Look(Sight),
@@ -141,9 +144,9 @@ impl Step {
         split_ranks(&self.text).1
     }
 
-    /// Whether a thread may take it. One that starts threads or syncs speaks for the whole rank.
+    /// Whether a thread may take it. The others speak for the whole rank.
     pub fn suits_threads(&self) -> bool {
-        !matches!(self.action, Action::Threads(_) | Action::Sync(_))
+        !matches!(self.action, Action::Threads(_) | Action::Sync(_) | Action::Use(_))
     }
 
     /// The programs that it runs as threads.
@@ -202,6 +205,8 @@ impl Action {
                 }
                 Ok(Self::Threads(programs))
             }
+            "use" => choose("interface", rest.trim(), [("pmi1", Wire::One), ("pmi2", Wire::Two)])
+                .map(Self::Use),
             "close" => bare(Self::Close),
             "exit" => Ok(Self::Exit(Status::Exited(number(rest.trim(), 0..=255)? as u8))),
             "env" => bare(Self::Look(Sight::Env)),

@@ -76,6 +76,13 @@ impl App {
         )
     }
 
+    /// Linked with Slurm's own libpmi2.
+    pub fn slurm(source: &str) -> Self {
+        let usr = real().join("slurm/usr");
+        let lib = usr.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH));
+        Self::compile(source, &usr.join("include/slurm"), &lib, &["-lpmi2", &rpath(&lib)])
+    }
+
     pub fn mpich((version, pmi): (&str, u8)) -> Self {
         println!("MPICH {version}, PMI-{pmi}");
         let name = format!("mpich-{version}");

@@ -1,8 +1,10 @@
 //! The `pmisim` command, as scripts and people use it.
 
 mod app;
+mod catalogue;
 mod cleanup;
 mod library;
+mod matrix;
 mod models;
 mod mpi;
 mod mpiexec;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::app::{App, real, rpath};
+use crate::app::App;
 
 /// Each MPICH, and the PMI version that it is told to speak.
 const CLIENTS: [(&str, u8); 4] = [("3.2.1", 1), ("4.2.3", 1), ("4.2.3", 2), ("5.0.2", 1)];
@@ -151,9 +151,7 @@ fn a_real_spawn_hangs_under_the_settings_of_the_built_in_scenario() {
 #[test]
 #[ignore = "needs Slurm's libpmi2: run .ci/install-real"]
 fn slurms_client_makes_every_call() {
-    let usr = real().join("slurm/usr");
-    let lib = usr.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH));
-    let app = App::compile("pmi2.c", &usr.join("include/slurm"), &lib, &["-lpmi2", &rpath(&lib)]);
+    let app = App::slurm("pmi2.c");
 
     app.pmisim("run -n 4 --nodes 2 --json -- ./app").is("pass", "4 ranks");
     assert_eq!(app.pmisim("mpiexec -n 4 -ppn 2 ./app").code, Some(0));

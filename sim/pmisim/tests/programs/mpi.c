@@ -5,6 +5,7 @@
  *   usage           every rank returns 1 straight after MPI_Init
  *   assert | segv | abort | desert    rank 1 fails so after MPI_Init, while the others reduce
  *   sleep | compute | pingpong SECONDS    ranks are busy so, with no PMI call
+ *   ireduce         each rank in turn is the root of nonblocking reductions of many sizes
  *   deadlock        every rank receives what nobody sends
  */
 #include <assert.h>
@@ -45,6 +46,21 @@ static void pingpong(int rank, int seconds)
     }
 }
 
+static void ireduce(int rank, int size)
+{
+    static int in[1 << 14], out[1 << 14];
+    for (int root = 0; root < size; root++)
+        for (int count = 1; count <= 1 << 14; count *= 128) {
+            MPI_Request request;
+            for (int i = 0; i < count; i++)
+                in[i] = i + rank;
+            MPI_Ireduce(in, out, count, MPI_INT, MPI_SUM, root, MPI_COMM_WORLD, &request);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+            for (int i = 0; i < count && rank == root; i++)
+                assert(out[i] == i * size + size * (size - 1) / 2);
+        }
+}
+
 int main(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
@@ -77,6 +93,8 @@ int main(int argc, char **argv)
         compute(seconds);
     if (!strcmp(mode, "pingpong"))
         pingpong(rank, seconds);
+    if (!strcmp(mode, "ireduce"))
+        ireduce(rank, size);
     if (!strcmp(mode, "deadlock"))
         MPI_Recv(&seconds, 1, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 

@@ -26,11 +26,7 @@ fn a_mistake_is_shown_at_its_place_with_the_nearest_word() {
         ("steps = ['3-1: init']", "3-1", "not a list of ranks"),
         ("steps = ['sleep soon']", "soon", "not a duration"),
         ("steps = ['spawn program=chlid']\nprograms.child = []", "chlid", "`child`"),
-        (
-            "steps = ['threads a']\nprograms.a = ['threads a']",
-            "'threads a'",
-            "neither sync nor start threads",
-        ),
+        ("steps = ['threads a']\nprograms.a = ['threads a']", "'threads a'", "cannot take `sync`"),
         ("[settings]\nfense = 'waits'", "fense", "`fence`"),
         ("[settings]\nfence = 'wait'", "wait", "`waits`"),
         ("[[fault]]\nkind = 'dorp'", "dorp", "`drop`"),

@@ -7,6 +7,7 @@ mod files;
 mod models;
 mod probes;
 mod properties;
+mod sweeps;
 mod tasks;
 
 use pmisim::{Outcome, Scenario, Verdict};

@@ -257,3 +257,11 @@ fn a_launcher_that_never_notices_a_dead_proxy_hangs_with_that_as_the_cause() {
 
     ends(scenario(text), Verdict::Hang, "went on with no version agreed, and its proxy exited");
 }
+
+#[test]
+fn a_client_mixes_interfaces_only_where_one_init_serves_both() {
+    let steps = "pmi = 2\nsteps = ['init', 'use pmi1', 'get-universe-size', 'finalize']";
+
+    passes(&format!("model = 'cray-2011'\n{steps}"));
+    ends(scenario(&format!("model = 'cray-pals'\n{steps}")), Verdict::Error, "share no init");
+}

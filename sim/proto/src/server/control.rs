@@ -1,12 +1,13 @@
 //! What proxies and the root say to each other.
 //!
 //! The messages are framed as PMI-2, which can carry any bytes, and numbered, so that a reader
-//! skips a repeated one and notices a missing one.
+//! notices a repeated or a missing one.
 
 use std::ops::ControlFlow;
 
 use super::Violation;
 use super::barriers::BarrierKey;
+use crate::settings::Resent;
 use crate::wire::{Decoder, Fields, Frame, Wire, WireError, Writer};
 use crate::{Envelope, Group, JobId, ProcessId, Reply, Request, Status, Text};
 
@@ -212,9 +213,10 @@ impl Receiver {
     pub fn feed_up(
         &mut self,
         bytes: &[u8],
+        resent: Resent,
         mut each: impl FnMut(Up<'_>) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
-        self.feed(bytes, |frame, is_next| {
+        self.feed(bytes, resent, |frame, is_next| {
             let (message, seq) = Up::decode(frame).map_err(garbled)?;
             if is_next(seq)? { each(message) } else { Ok(()) }
         })
@@ -223,9 +225,10 @@ impl Receiver {
     pub fn feed_down(
         &mut self,
         bytes: &[u8],
+        resent: Resent,
         mut each: impl FnMut(Down<'_>) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
-        self.feed(bytes, |frame, is_next| {
+        self.feed(bytes, resent, |frame, is_next| {
             let (message, seq) = Down::decode(frame).map_err(garbled)?;
             if is_next(seq)? { each(message) } else { Ok(()) }
         })
@@ -234,6 +237,7 @@ impl Receiver {
     fn feed(
         &mut self,
         bytes: &[u8],
+        resent: Resent,
         mut each: impl FnMut(
             Frame<'_>,
             &mut dyn FnMut(u32) -> Result<bool, Violation>,
@@ -241,6 +245,7 @@ impl Receiver {
     ) -> Result<(), Violation> {
         let received = &mut self.received;
         let mut is_next = |seq: u32| match seq.wrapping_sub(*received).cast_signed() {
+            ..=0 if resent == Resent::Fatal => Err(format!("sent message {seq} twice")),
             ..=0 => Ok(false),
             1 => {
                 *received = seq;

@@ -329,6 +329,13 @@ choices! {
         /// Never.
         Never,
     }
+    /// See [`Settings::resent`](super::Settings::resent).
+    Resent {
+        /// Nothing.
+        Skipped,
+        /// It gives up on the sender.
+        Fatal,
+    }
     /// See [`Settings::strangers`](super::Settings::strangers).
     Strangers {
         /// Nothing, unless it greets as a proxy.

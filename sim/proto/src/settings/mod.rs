@@ -234,6 +234,8 @@ settings! {
     lost_proxy_status: Own = Own(None),
     /// What the root makes of a connection to its port that has not said who it is.
     strangers: Strangers = Strangers::Ignored,
+    /// What a proxy or the root makes of a message that the other has sent twice.
+    resent: Resent = Resent::Skipped,
 
     /// The variables that each rank gets beside `PMI_FD`, as `NAME=VALUE`.
     variables: Definitions = Definitions::variables(),

@@ -4,6 +4,7 @@ mod probing;
 
 use pmisim_proto::client::Error;
 use pmisim_proto::server::{Jobs, Wait};
+use pmisim_proto::settings::LibraryFiles;
 use pmisim_proto::wire::{Frame, Quoted};
 use pmisim_proto::{Answer, Call, JobId, ProcessId, Reply, Status, Text};
 
@@ -206,6 +207,11 @@ impl<'s> Run<'_, 's, '_, '_> {
                 self.state.extra().threads = programs.iter().copied().map(Thread::new).collect();
                 return self.state.main.state = State::Joining;
             }
+            Action::Use(_) if self.turn.port.settings.library_files == LibraryFiles::Apart => {
+                let text = "switches interface, but the model's libpmi and libpmi2 share no init";
+                return self.die(Verdict::Error, text.to_owned());
+            }
+            Action::Use(api) => self.state.caller.client.select(*api),
             Action::Close => {
                 self.state.caller.link = Link::Closed;
                 self.turn.port.close(process);

@@ -11,7 +11,7 @@ use pmisim_proto::server::MAX_PROCESSES;
 use crate::problem::{Problem, Source};
 
 /// Each of these overrides the scenario's key of the same name.
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Job")]
 pub struct JobFlags {
     /// The number of ranks
@@ -26,6 +26,9 @@ pub struct JobFlags {
     /// How the server behaves [default: reference]
     #[arg(long, value_name = "NAME|FILE")]
     pub model: Option<String>,
+    /// Change one of the model's settings; see `pmisim list models reference`
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    pub set: Vec<(String, String)>,
     /// Add a fault, such as 'drop rank=2 before=barrier'; see `pmisim list faults`
     #[arg(long, value_name = "SPEC")]
     pub fault: Vec<String>,
@@ -63,6 +66,9 @@ impl JobFlags {
         if let Some(name) = &self.model {
             scenario.model = crate::model::load(name)?;
         }
+        for (name, value) in &self.set {
+            scenario.model.set(name, value)?;
+        }
         for spec in &self.fault {
             scenario
                 .faults
@@ -87,6 +93,7 @@ impl JobFlags {
             .into_iter()
             .filter_map(|(flag, count)| Some((flag, count?.to_string())))
             .chain(self.model.clone().map(|model| ("--model", model)))
+            .chain(self.set.iter().map(|(name, value)| ("--set", format!("{name}={value}"))))
             .chain(self.fault.iter().map(|spec| ("--fault", spec.clone())))
             .chain(self.env.iter().map(|(name, value)| ("--env", format!("{name}={value}"))))
             .chain(self.expect.map(|verdict| ("--expect", verdict.to_string())))

@@ -1,10 +1,13 @@
 //! The `pmisim` command.
 
+mod interrupt;
 mod job;
 mod library;
 mod list;
+mod matrix;
 mod model;
 mod mpiexec;
+mod plan;
 mod problem;
 mod programs;
 mod real;
@@ -28,6 +31,8 @@ struct Cli {
 enum Command {
     /// Run a scenario or a real program once, in the order that a seed gives
     Run(run::Args),
+    /// Run scenarios or a real program under several models and settings, and show a table
+    Matrix(matrix::Args),
     /// Stand in for mpiexec: run a real program freely, with every host on this machine
     Mpiexec(mpiexec::Args),
     /// Write a model's libpmi.so and libpmi2.so, with headers and pkg-config files
@@ -48,6 +53,7 @@ fn main() -> ExitCode {
     }
     let result = match Cli::parse_from(words).command {
         Command::Run(args) => run::run(args),
+        Command::Matrix(args) => matrix::run(&args),
         Command::Mpiexec(args) => mpiexec::run(args),
         Command::Lib(args) => library::run(&args),
         Command::List(args) => list::run(&args),

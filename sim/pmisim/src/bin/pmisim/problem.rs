@@ -1,6 +1,8 @@
 //! Why a command could not do its work, and how that is shown.
 
+use std::fmt::{self, Display};
 use std::io::{IsTerminal, Write};
+use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use pmisim::InputError;
@@ -51,13 +53,27 @@ impl From<InputError> for Problem {
     }
 }
 
+pub fn cannot_write(path: &Path, error: &dyn Display) -> Problem {
+    Problem::usage(format_args!("cannot write `{}`: {error}", path.display()))
+}
+
+/// In one line.
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((source, span)) = self.source.as_ref().zip(self.error.span.as_ref()) {
+            write!(f, "{}: ", source.locate(span.start))?;
+        }
+        self.error.fmt(f)
+    }
+}
+
 impl Problem {
-    pub fn usage(message: impl std::fmt::Display) -> Self {
+    pub fn usage(message: impl Display) -> Self {
         InputError::new(message).into()
     }
 
     /// The input is good, but this machine cannot run it.
-    pub fn cannot_run(message: impl std::fmt::Display) -> Self {
+    pub fn cannot_run(message: impl Display) -> Self {
         Self { status: NO_VERDICT, ..Self::usage(message) }
     }
 

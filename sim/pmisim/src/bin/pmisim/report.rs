@@ -1,8 +1,8 @@
-//! The result of `run`, for people and for scripts.
+//! The result of one run, for people and for scripts.
 
 use pmisim::{Outcome, Rank, Scenario, Verdict};
 use pmisim_engine::printable;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::problem::Source;
 
@@ -27,15 +27,7 @@ impl Report<'_> {
         if expect.is_met_by(&outcome) && expect.verdict != Verdict::Pass {
             outcome.remarks.push("this is the expected verdict".to_owned());
         } else if !expect.is_met_by(&outcome) && expect.verdict != Verdict::Pass {
-            let cause = expect
-                .cause
-                .as_deref()
-                .map(|cause| format!(" with the cause \"{}\"", printable(cause)));
-            outcome.remarks.push(format!(
-                "the expected verdict was {}{}",
-                expect.verdict,
-                cause.unwrap_or_default()
-            ));
+            outcome.remarks.push(format!("the expected verdict was {expect}"));
         }
         let run = format!(
             "{outcome}      run: seed {}, {} steps, digest {:016x}",
@@ -46,7 +38,7 @@ impl Report<'_> {
         if outcome.verdict == Verdict::Pass { run } else { format!("{run}\n    rerun: {rerun}") }
     }
 
-    pub fn json(&self) -> String {
+    pub fn json(&self) -> Value {
         let outcome = self.outcome;
         let numbers = |ranks: &[Rank]| ranks.iter().map(|rank| rank.0).collect::<Vec<_>>();
         let events =
@@ -72,6 +64,5 @@ impl Report<'_> {
             "notes": notes.collect::<Vec<_>>(),
             "rerun": self.rerun,
         })
-        .to_string()
     }
 }

@@ -139,7 +139,8 @@ impl Proxy {
             return;
         }
         let mut receiver = std::mem::take(&mut self.receiver);
-        let result = receiver.feed_down(bytes, |order| self.obey(order, shared));
+        let resent = shared.settings.resent;
+        let result = receiver.feed_down(bytes, resent, |order| self.obey(order, shared));
         self.receiver = receiver;
         if let Err(violation) = result {
             self.lose_root(format!("gave up, as the root {violation}"), shared);

@@ -158,7 +158,8 @@ impl Root {
             return;
         }
         let mut receiver = std::mem::take(&mut self.links[node.index()].receiver);
-        let result = receiver.feed_up(bytes, |message| self.hear(node, message, shared));
+        let resent = shared.settings.resent;
+        let result = receiver.feed_up(bytes, resent, |message| self.hear(node, message, shared));
         self.links[node.index()].receiver = receiver;
         if let Err(violation) = result {
             self.lose(node, violation, shared);

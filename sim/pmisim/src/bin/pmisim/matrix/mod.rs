@@ -1,0 +1,191 @@
+//! `pmisim matrix`: runs each row of scenario and variations under each model.
+
+mod output;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use pmisim::{Model, Outcome, Verdict};
+
+use crate::interrupt;
+use crate::job::{JobFlags, load, variable};
+use crate::plan::Plan;
+use crate::problem::{NO_VERDICT, Problem, cannot_write};
+
+const MAX_CELLS: usize = 100_000;
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = "Exit status: 0 if every cell has the expected verdict, 1 if one has \
+    another, 2 for bad input, 125 if the others could not run or are unknown.")]
+pub struct Args {
+    /// Files, or names from `pmisim list scenarios` [default without a program: exchange]
+    #[arg(value_name = "SCENARIO")]
+    scenarios: Vec<String>,
+    /// The columns: names or files, or `all` [default: each scenario's own]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "model")]
+    models: Vec<String>,
+    /// A row for each value of a VARIABLE in capitals, or of a model's setting; repeatable
+    #[arg(long, value_name = "NAME=A,B", value_parser = variable)]
+    vary: Vec<(String, String)>,
+    /// How many seeds each cell runs. It stops at the first unexpected verdict
+    #[arg(long, value_name = "N", default_value_t = 1,
+        value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: u64,
+    /// Write a JUnit XML report, with a test for each cell
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+    /// A real program for the ranks to run; its output goes to standard error
+    #[arg(last = true, value_name = "PROGRAM")]
+    programs: Vec<OsString>,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+#[derive(Clone)]
+struct Row<'a> {
+    scenario: Option<&'a str>,
+    /// The value of each `--vary`.
+    choices: Vec<(&'a str, &'a str)>,
+}
+
+struct Cell<'a> {
+    row: &'a Row<'a>,
+    model: Option<&'a str>,
+    time: Duration,
+    /// The last run, or why there was none.
+    result: Result<Run, String>,
+}
+
+struct Run {
+    verdict: Verdict,
+    is_expected: bool,
+    summary: String,
+    text: String,
+    json: serde_json::Value,
+}
+
+pub fn run(args: &Args) -> Result<u8, Problem> {
+    let models = args.models()?;
+    let rows = args.rows(models.len())?;
+    // Opened first, so that a wrong path costs no results.
+    let create = |path| std::fs::File::create(path).map_err(|error| cannot_write(path, &error));
+    let junit = args.junit.as_deref().map(create).transpose()?;
+
+    let places = rows.iter().flat_map(|row| models.iter().map(move |&model| (row, model)));
+    let cells: Vec<_> = places
+        .take_while(|_| interrupt::signal().is_none())
+        .map(|(row, model)| {
+            let start = Instant::now();
+            let result = args.run_cell(row, model).map_err(|problem| problem.to_string());
+            Cell { row, model, time: start.elapsed(), result }
+        })
+        .collect();
+
+    let text = if args.json { output::json(&cells) } else { output::table(&cells, &models) };
+    _ = writeln!(std::io::stdout(), "{text}");
+    if let Some((file, path)) = junit.zip(args.junit.as_ref()) {
+        output::junit(&cells, file).map_err(|error| cannot_write(path, &error))?;
+    }
+    interrupt::die_of_signal();
+    Ok(cells.iter().map(Cell::status).filter(|&status| status != 0).min().unwrap_or(0))
+}
+
+impl Args {
+    /// Each is read once here, so that a mistake is not repeated in every cell.
+    fn models(&self) -> Result<Vec<Option<&str>>, Problem> {
+        let mut models = Vec::new();
+        for name in self.models.iter().chain(&self.job.model).map(|name| name.trim()) {
+            if name.eq_ignore_ascii_case("all") {
+                for name in Model::built_in_names() {
+                    models.push(Some(name));
+                }
+            } else {
+                crate::model::load(name)?;
+                models.push(Some(name));
+            }
+        }
+        Ok(if models.is_empty() { vec![None] } else { models })
+    }
+
+    fn rows(&self, columns: usize) -> Result<Vec<Row<'_>>, Problem> {
+        let mut rows = Vec::new();
+        for name in &self.scenarios {
+            // A broken file spoils its own row alone, but a name that is nowhere is a typo.
+            if !std::path::Path::new(name).exists() {
+                load(name)?;
+            }
+            rows.push(Row { scenario: Some(name), choices: Vec::new() });
+        }
+        if rows.is_empty() {
+            let scenario = self.programs.is_empty().then_some("exchange");
+            rows.push(Row { scenario, choices: Vec::new() });
+        }
+        self.job.apply(&mut pmisim::Scenario::default())?;
+        for (name, values) in &self.vary {
+            let values: Vec<_> = values.split(',').map(str::trim).collect();
+            if (rows.len() * columns).saturating_mul(values.len()) > MAX_CELLS {
+                return Err(Problem::usage(format_args!("the matrix has over {MAX_CELLS} cells")));
+            }
+            for value in values.iter().filter(|_| !is_variable(name)) {
+                Model::default().set(name, value)?;
+            }
+            rows = (rows.iter())
+                .flat_map(|row| {
+                    values.iter().map(|&value| Row {
+                        scenario: row.scenario,
+                        choices: [&row.choices[..], &[(name, value)]].concat(),
+                    })
+                })
+                .collect();
+        }
+        Ok(rows)
+    }
+
+    fn run_cell(&self, row: &Row<'_>, model: Option<&str>) -> Result<Run, Problem> {
+        let mut job = JobFlags { model: model.map(str::to_owned), ..self.job.clone() };
+        for &(name, value) in &row.choices {
+            let flags = if is_variable(name) { &mut job.env } else { &mut job.set };
+            flags.push((name.to_owned(), value.to_owned()));
+        }
+        let mut plan = Plan::new(row.scenario, &job, &self.programs)?;
+        let mut outcome = plan.run(true, None)?;
+        for _ in 1..self.seeds {
+            if !plan.scenario.expect.is_met_by(&outcome) || interrupt::signal().is_some() {
+                break;
+            }
+            plan.scenario.seed = plan.scenario.seed.wrapping_add(1);
+            outcome = plan.run(true, None)?;
+        }
+        Ok(Run::new(&plan, outcome))
+    }
+}
+
+/// No setting has a capital letter.
+fn is_variable(name: &str) -> bool {
+    name.contains(|c: char| c.is_ascii_uppercase()) && !name.contains('-')
+}
+
+impl Run {
+    fn new(plan: &Plan, outcome: Outcome) -> Self {
+        let report = plan.report(&outcome);
+        let (text, json) = (report.text(), report.json());
+        let is_expected = plan.scenario.expect.is_met_by(&outcome);
+        Self { verdict: outcome.verdict, is_expected, summary: outcome.summary, text, json }
+    }
+}
+
+impl Cell<'_> {
+    /// As `pmisim run` would exit.
+    fn status(&self) -> u8 {
+        match &self.result {
+            Ok(run) if run.is_expected => 0,
+            Ok(run) if run.verdict != Verdict::Unknown => 1,
+            _ => NO_VERDICT,
+        }
+    }
+}
