@@ -13,12 +13,12 @@ use crate::network::{Network, What};
 use crate::oracle::Oracle;
 use crate::ranges::name;
 use crate::{
-    Chooser, Event, Input, Launch, Millis, Outcome, Port, Ranks, Scenario, TraceEntry, Verdict,
-    explain,
+    Chooser, Event, Input, InputError, Launch, Millis, Outcome, Port, Ranks, Scenario, TraceEntry,
+    Verdict, explain,
 };
 
 /// Virtual time after which a run is given up. Only ranks that never stop get this far.
-const MAX_TIME: Millis = 7 * 24 * 3600 * 1000;
+pub const MAX_TIME: Millis = 7 * 24 * 3600 * 1000;
 
 /// How long after it has answered a spawn a launcher learns that the program cannot be started.
 const FAILED_EXEC: Millis = 200;
@@ -80,6 +80,11 @@ impl<'a> Cluster<'a> {
                 .map(|(name, value)| (name.clone(), Some(value.clone())))
                 .collect(),
         }
+    }
+
+    /// The same for simulated ranks, with the scenario's own nodes and seed.
+    pub fn simulated(scenario: &'a Scenario) -> Result<Self, InputError> {
+        scenario.cluster(None)
     }
 
     /// Runs until the launcher exits or nothing can move.
@@ -232,7 +237,7 @@ impl<'a> Cluster<'a> {
     }
 
     #[inline]
-    fn deliver(&mut self, what: What, bytes: &[u8], ranks: &mut impl Ranks) {
+    fn deliver<R: Ranks>(&mut self, what: What, bytes: &[u8], ranks: &mut R) {
         let ledger = &mut self.network.ledger;
         ledger.step += 1;
         ledger.digest = hash(ledger.digest, &what.pack().to_le_bytes());
@@ -248,6 +253,12 @@ impl<'a> Cluster<'a> {
             What::Start(process) => return ranks.handle(process, Input::Start, &mut self.port()),
             What::Wake(process) => {
                 return ranks.handle(process, Input::Wake(word()), &mut self.port());
+            }
+            What::Bytes(Lane::Request(process), _) if R::HAS_SERVER => {
+                ranks.serve(process, Some(bytes), &mut self.port());
+            }
+            What::Close(Lane::Request(process)) if R::HAS_SERVER => {
+                ranks.serve(process, None, &mut self.port());
             }
             What::Bytes(lane, _) => self.server.handle_bytes(lane, bytes),
             What::Close(lane) => self.server.handle_close(lane),

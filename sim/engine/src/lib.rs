@@ -19,20 +19,22 @@ mod ranges;
 mod ranks;
 mod scenario;
 mod script;
+mod service;
 mod tap;
 mod tasks;
 
 pub use chooser::{Chooser, Immediate, Seeded};
-pub use cluster::{Cluster, Ending, Setup};
+pub use cluster::{Cluster, Ending, MAX_TIME, Setup};
 pub use fault::{FAULT_KINDS, Fault};
 pub use input::{InputError, MAX_FILE, parse_duration, printable};
 pub use ledger::TraceEntry;
 pub use outcome::{Event, Note, Outcome, Verdict};
 pub use port::Port;
 pub use ranks::{Activity, Input, LastWords, Launch, Ranks};
-pub use scenario::{Basis, Evidence, Expectation, Model, Scenario};
+pub use scenario::{Basis, Evidence, Expectation, Model, Scenario, scripted};
+pub use service::{Links, Served, Server};
 pub use tap::Tap;
-pub use tasks::Pmi;
+pub use tasks::{Pmi, judge_panic};
 
 /// A point in virtual time, or a stretch of it, in milliseconds.
 pub type Millis = u64;

@@ -1,5 +1,7 @@
 //! What a cluster needs from whatever plays its ranks.
 
+use std::collections::BTreeMap;
+
 use pmisim_proto::server::{Jobs, MAX_PROCESSES, Wait};
 use pmisim_proto::{Call, Identity, NodeId, ProcessId, Rank, Settings, Status};
 
@@ -7,6 +9,12 @@ use crate::Port;
 
 /// All the processes of a run: scripts, async Rust or real executables.
 pub trait Ranks {
+    /// Whether they come with a server of their own, to which their requests go.
+    const HAS_SERVER: bool = false;
+
+    /// Hands that server what a process has sent, or with `None` the end of its connection.
+    fn serve(&mut self, _process: ProcessId, _bytes: Option<&[u8]>, _port: &mut Port<'_, '_>) {}
+
     /// Creates a process, or says why that cannot be done.
     fn launch(&mut self, launch: &Launch<'_>) -> Result<(), String>;
 
@@ -69,6 +77,18 @@ impl<'a> Launch<'a> {
     /// The variables that a launcher gives a rank, `PMI_FD` aside.
     pub fn variables(&self) -> Vec<(&'a str, String)> {
         self.jobs.variables(self.process, self.settings)
+    }
+
+    /// A simulated rank's variables: those that it inherits, then the launcher's, then the changes.
+    pub fn environment(&self, mut env: BTreeMap<String, String>) -> BTreeMap<String, String> {
+        env.extend(self.variables().into_iter().map(|(name, value)| (name.to_owned(), value)));
+        for (name, value) in self.env {
+            _ = match value {
+                Some(value) => env.insert(name.clone(), value.clone()),
+                None => env.remove(name),
+            };
+        }
+        env
     }
 
     /// `PMI_JOBID`.

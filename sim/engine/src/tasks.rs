@@ -288,8 +288,9 @@ impl<F: Future<Output = Result<(), Error>>> Reader for (&mut Task<F>, Turn<'_, '
     }
 }
 
+/// The verdict on a panic, and text that continues the name of whoever panicked.
 /// The standard `assert!` macros start their message with "assertion" unless given another.
-fn judge_panic(panic: &(dyn std::any::Any + Send)) -> (Verdict, String) {
+pub fn judge_panic(panic: &(dyn std::any::Any + Send)) -> (Verdict, String) {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     let message =
         printable(owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message"));

@@ -35,12 +35,14 @@
 #[cfg(feature = "harness")]
 mod harness;
 mod sweep;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 #[cfg(feature = "harness")]
 pub use harness::Harness;
 pub use pmisim_engine::{
-    Basis, Event, Evidence, Expectation, Fault, InputError, Model, Note, Outcome, Pmi, Scenario,
-    TraceEntry, Verdict,
+    Basis, Event, Evidence, Expectation, Fault, InputError, Links, Model, Note, Outcome, Pmi,
+    Scenario, Server, TraceEntry, Verdict,
 };
 pub use pmisim_proto::client::Error as CallError;
 pub use pmisim_proto::{

@@ -120,6 +120,10 @@ impl End {
         let jobs = graph.cluster.jobs();
         let who = name_all(&culprits, jobs);
         let (weight, text) = match self {
+            // What a user's server waits for is not known, so any other cause says more.
+            Self::Unanswered(None) if graph.has_own_server => {
+                (Weight::Suspect, format!("the server has not answered {who}"))
+            }
             Self::Unanswered(_) => {
                 let mut why = unanswered(graph, culprits[0]);
                 if culprits.len() > 1 {

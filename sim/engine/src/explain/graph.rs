@@ -11,6 +11,8 @@ pub(super) struct Graph<'g, 'a> {
     pub waits: Vec<Wait>,
     /// By process.
     pub states: Vec<State>,
+    /// Whether the requests go to a user's server, whose waits are not among these.
+    pub has_own_server: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +44,7 @@ pub(super) fn awaited(wait: &Wait) -> &[ProcessId] {
 }
 
 impl<'g, 'a> Graph<'g, 'a> {
-    pub fn new(cluster: &'g Cluster<'a>, ranks: &impl Ranks) -> Self {
+    pub fn new<R: Ranks>(cluster: &'g Cluster<'a>, ranks: &R) -> Self {
         let records = &cluster.network.ledger.records;
         let state =
             |process: ProcessId| match records.get(process.index()).map(|record| record.life) {
@@ -69,7 +71,7 @@ impl<'g, 'a> Graph<'g, 'a> {
                 }
             }
         }
-        Self { cluster, waits, states }
+        Self { cluster, waits, states, has_own_server: R::HAS_SERVER }
     }
 
     pub fn state(&self, process: ProcessId) -> State {

@@ -64,6 +64,8 @@ struct File {
     _settings: Option<IgnoredAny>,
     #[serde(default)]
     env: BTreeMap<Spanned<String>, Spanned<Value>>,
+    #[serde(default, rename = "launcher-env")]
+    launcher_env: BTreeMap<String, Spanned<Value>>,
     #[serde(default)]
     fault: Vec<Spanned<BTreeMap<String, Spanned<Value>>>>,
 }
@@ -187,7 +189,9 @@ impl Source<'_> {
                 return Err(error.within(self.0, written[index].1[at].span()));
             }
         }
+        let variable = |(name, value): (&String, _)| Ok((name.clone(), self.read(value, scalar)?));
         Ok(Script {
+            env: file.launcher_env.iter().map(variable).collect::<Result<_, InputError>>()?,
             version,
             patience: self.maybe(&file.patience, |value| millis(&scalar(value)?))?,
             programs,
@@ -291,6 +295,11 @@ impl Scenario {
                 }
             }
         }
+        let variables = self.script.env.iter();
+        file.table(
+            "[launcher-env]",
+            variables.map(|(name, value)| (name.clone(), value.as_str().into())),
+        );
         let mut changes = self.model.changes();
         if check_given(&self.model).is_err() {
             changes.retain(|change| change.0 != VARIABLES);

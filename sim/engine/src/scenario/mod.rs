@@ -18,7 +18,8 @@ use pmisim_proto::server::{Hosts, MAX_PROCESSES};
 use crate::script::{Interpreter, Script};
 use crate::tasks::Tasks;
 use crate::{
-    Cluster, Fault, InputError, Outcome, Pmi, Seeded, Setup, TraceEntry, Verdict, printable,
+    Cluster, Fault, InputError, Outcome, Pmi, Ranks, Seeded, Served, Server, Setup, TraceEntry,
+    Verdict, printable,
 };
 
 /// Everything that decides a run. Parse one from TOML, or build one from [`Scenario::new`].
@@ -150,7 +151,12 @@ impl Scenario {
         Ok(self.cluster(None)?.run(&mut Tasks::new(main)))
     }
 
-    fn cluster<'a>(
+    /// Runs the steps against a server of your own. The model only starts and ends the ranks.
+    pub fn run_against(&self, server: impl Server) -> Result<Outcome, InputError> {
+        Ok(self.cluster(None)?.run(&mut Served::new(scripted(self)?, server)))
+    }
+
+    pub(crate) fn cluster<'a>(
         &'a self,
         tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
     ) -> Result<Cluster<'a>, InputError> {
@@ -160,6 +166,14 @@ impl Scenario {
         self.script.validate(self.n)?;
         Ok(Cluster::new(self, Setup { apps, hosts, prefix: "kvs", chooser, tracer }))
     }
+}
+
+/// Ranks that take the scenario's steps.
+pub fn scripted(scenario: &Scenario) -> Result<impl Ranks, InputError> {
+    if !scenario.has_steps() {
+        return Err(InputError::new("the scenario has no steps"));
+    }
+    Ok(Interpreter::new(&scenario.script))
 }
 
 fn check_count(name: &str, count: i64) -> Result<(), InputError> {

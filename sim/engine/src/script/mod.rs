@@ -7,6 +7,8 @@ mod process;
 mod step;
 mod template;
 
+use std::collections::BTreeMap;
+
 pub(crate) use interpreter::Interpreter;
 use pmisim_proto::Version;
 pub(crate) use step::{Scope, Step};
@@ -20,6 +22,8 @@ pub(crate) struct Script {
     pub version: Version,
     /// How long a raw step waits for a reply before it goes on without.
     pub patience: Option<Millis>,
+    /// The launcher's own variables. No real program gets them, so they can be any.
+    pub env: BTreeMap<String, String>,
     /// The first job runs the first. The others are for spawns and threads.
     pub programs: Vec<Program>,
 }
@@ -46,6 +50,11 @@ impl Script {
 
 impl Default for Script {
     fn default() -> Self {
-        Self { version: Version::V1_1, patience: None, programs: vec![Program::default()] }
+        Self {
+            version: Version::V1_1,
+            patience: None,
+            env: BTreeMap::new(),
+            programs: vec![Program::default()],
+        }
     }
 }

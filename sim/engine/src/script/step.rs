@@ -13,9 +13,9 @@ const MAX_REPEAT: u32 = 10_000_000;
 const MAX_THREADS: usize = 1024;
 
 /// The verbs that make no call through the client.
-const VERBS: [&str; 15] = [
+const VERBS: [&str; 16] = [
     "v1", "v2", "v2right", "raw", "read", "expect", "sync", "sleep", "threads", "close", "exit",
-    "env", "args", "cwd", "use",
+    "env", "args", "cwd", "use", "getenv",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +37,7 @@ pub(super) enum Action {
     /// Writes bytes past the client; unless they are unframed, it then reads a reply.
     Write(Framing, Template),
     Read,
-    /// The last raw reply must contain this.
+    /// The last raw reply, or what the rank last looked at, must contain this.
     Expect(Template),
     Sync(Company),
     Sleep(Millis),
@@ -48,6 +48,8 @@ pub(super) enum Action {
     Close,
     Exit(Status),
     Look(Sight),
+    /// The variable must have this value, or with `None` be unset.
+    Getenv(String, Option<Template>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -210,6 +212,16 @@ impl Action {
             "close" => bare(Self::Close),
             "exit" => Ok(Self::Exit(Status::Exited(number(rest.trim(), 0..=255)? as u8))),
             "env" => bare(Self::Look(Sight::Env)),
+            "getenv" => {
+                let mut words = Words::new(&Words::split(rest)?)?;
+                let name = words.required("name", |name| Ok(name.to_owned()))?;
+                let value = if words.flag("unset")? {
+                    None
+                } else {
+                    Some(words.required("expect", |word| Template::parse(word, scope))?)
+                };
+                words.finish(verb).map(|()| Self::Getenv(name, value))
+            }
             "args" => bare(Self::Look(Sight::Args)),
             "cwd" => bare(Self::Look(Sight::Cwd)),
             "repeat" => Err(InputError::new("`repeat` cannot be nested")),

@@ -5,6 +5,7 @@ mod explanations;
 mod faults;
 mod files;
 mod models;
+mod own_code;
 mod probes;
 mod properties;
 mod sweeps;

@@ -29,6 +29,7 @@ struct Shared<'s> {
     meetings: Meetings,
     buffers: [Vec<u8>; 2],
     keeps_values: bool,
+    keeps_env: bool,
 }
 
 /// One process's turn.
@@ -40,13 +41,14 @@ struct Run<'r, 's, 'p, 'a> {
 
 impl<'s> Interpreter<'s> {
     pub fn new(script: &'s Script) -> Self {
-        let keeps_values =
-            script.programs.iter().flat_map(|program| &program.steps).any(|step| step.uses_value);
+        let steps = || script.programs.iter().flat_map(|program| &program.steps);
         let shared = Shared {
             script,
             meetings: Meetings::default(),
             buffers: Default::default(),
-            keeps_values,
+            keeps_values: steps().any(|step| step.uses_value),
+            keeps_env: steps()
+                .any(|step| matches!(step.action, Action::Look(_) | Action::Getenv(..))),
         };
         Self { processes: Vec::new(), out: Vec::new(), shared }
     }
@@ -66,7 +68,7 @@ impl Ranks for Interpreter<'_> {
         };
         let mut process =
             Process { caller: Caller::new(launch), main: Thread::new(program as u32), extra: None };
-        if launch.env.iter().any(|pair| pair.0.starts_with("PMI_") || pair.0.starts_with("MPI_")) {
+        if !launch.env.is_empty() && self.shared.keeps_env {
             process.extra().env = launch.env.to_vec();
         }
         self.processes.resize_with(launch.jobs.process_count() as usize, || None);
@@ -193,8 +195,7 @@ impl<'s> Run<'_, 's, '_, '_> {
                     &self.state.extra().raw_reply,
                 );
                 if !wanted.is_empty() && !reply.windows(wanted.len()).any(|part| part == wanted) {
-                    let text =
-                        format!("got the reply {}, which lacks {}", Quoted(reply), Quoted(&wanted));
+                    let text = format!("saw {}, which lacks {}", Quoted(reply), Quoted(&wanted));
                     return self.die(Verdict::Wrong, text);
                 }
             }
@@ -219,7 +220,13 @@ impl<'s> Run<'_, 's, '_, '_> {
             Action::Exit(status) => return self.exit(*status),
             Action::Look(sight) => {
                 let seen = self.look(*sight);
+                self.state.extra().raw_reply.clone_from(&seen);
                 self.turn.port.note(process, step.label(), seen);
+            }
+            Action::Getenv(name, wanted) => {
+                if let Some(text) = self.misread_variable(thread, name, wanted.as_ref()) {
+                    return self.die(Verdict::Wrong, text);
+                }
             }
         }
         self.finish_step(thread);

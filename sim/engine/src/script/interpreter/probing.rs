@@ -1,7 +1,9 @@
 //! The steps that go past the client, and note what they see.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use pmisim_proto::client::Error;
-use pmisim_proto::wire::Frame;
+use pmisim_proto::wire::{Frame, Quoted};
 use pmisim_proto::{Call, Reply, Request};
 
 use super::{Run, facts};
@@ -9,7 +11,7 @@ use crate::caller::Link;
 use crate::script::process::State;
 use crate::script::step::{Framing, Sight, Step};
 use crate::script::template::{DIRECTORY, Template};
-use crate::{Verdict, printable};
+use crate::{Launch, Verdict, printable};
 
 impl Run<'_, '_, '_, '_> {
     pub(super) fn write(&mut self, thread: usize, framing: Framing, text: &Template) -> Call {
@@ -92,19 +94,42 @@ impl Run<'_, '_, '_, '_> {
             Sight::Args => app.args.join(&b'\n'),
             Sight::Cwd => app.info("wdir").unwrap_or(DIRECTORY.as_bytes()).to_vec(),
             Sight::Env => {
-                let given = jobs.variables(process, self.turn.port.settings);
-                let mut names: std::collections::BTreeSet<&str> =
-                    given.iter().map(|pair| pair.0).chain(["PMI_FD"]).collect();
-                for (name, value) in &self.state.extra().env {
-                    _ = if value.is_some() {
-                        names.insert(name)
-                    } else {
-                        names.remove(name.as_str())
-                    };
-                }
+                let mut names: BTreeSet<_> = self.environment().into_keys().collect();
                 names.retain(|name| name.starts_with("PMI_") || name.starts_with("MPI_"));
                 Vec::from_iter(names).join(" ").into_bytes()
             }
         }
+    }
+
+    /// What is wrong with a variable, if anything is.
+    pub(super) fn misread_variable(
+        &mut self,
+        thread: usize,
+        name: &str,
+        wanted: Option<&Template>,
+    ) -> Option<String> {
+        let wanted = wanted.map(|value| value.to_vec(&facts(self.state, thread, &self.turn)));
+        let found = self.environment().remove(name).map(String::into_bytes);
+        let show = |value: Option<Vec<u8>>| {
+            value.map_or("unset".to_owned(), |value| format!("set to {}", Quoted(&value)))
+        };
+        (found != wanted).then(|| {
+            format!("has {} {}, but needs it {}", printable(name), show(found), show(wanted))
+        })
+    }
+
+    fn environment(&mut self) -> BTreeMap<String, String> {
+        let (jobs, settings) = (self.turn.port.jobs(), self.turn.port.settings);
+        let launch = Launch {
+            process: self.turn.process,
+            jobs,
+            settings,
+            env: &self.state.extra().env,
+            close_fd: false,
+        };
+        let mut inherited = self.shared.script.env.clone();
+        inherited.retain(|name, _| launch.inherits(name) && !settings.cleared.0.contains(name));
+        inherited.insert("PMI_FD".to_owned(), String::new());
+        launch.environment(inherited)
     }
 }

@@ -1,0 +1,131 @@
+//! Users' own clients and servers.
+
+use std::io;
+use std::time::Duration;
+
+use pmisim::tokio::{Process, run_client, run_server};
+use pmisim::{Links, Outcome, Rank, Scenario, Server, SweepError, Verdict, sweep};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream};
+use tokio::time::{sleep, timeout};
+
+use crate::scenario;
+
+const INIT: &str = "init pmi_version=1 pmi_subversion=1";
+
+async fn call(stream: &mut BufReader<DuplexStream>, request: &str) -> io::Result<()> {
+    stream.write_all(format!("cmd={request}\n").as_bytes()).await?;
+    match stream.read_line(&mut String::new()).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(()),
+    }
+}
+
+async fn meet(process: Process) -> io::Result<()> {
+    let mut stream = BufReader::new(process.pmi);
+    for request in [INIT, "barrier_in", "finalize"] {
+        call(&mut stream, request).await?;
+    }
+    Ok(())
+}
+
+fn under(fault: &str) -> Scenario {
+    Scenario::new(3).nodes(2).fault(fault).unwrap()
+}
+
+#[test]
+fn a_client_meets_faults_and_explanations_as_a_script_does() {
+    for (fault, verdict, cause) in [
+        ("drop rank=2 before=barrier", Verdict::Hang, "request of rank 2 was dropped"),
+        ("kill rank=1 before=barrier", Verdict::Crash, "rank 1"),
+        ("close-fd rank=1", Verdict::Error, "rank 1"),
+        ("hold rank=0 before=barrier until='rank=1 before=finalize'", Verdict::Pass, "3 ranks"),
+    ] {
+        sweep(&under(fault).expect(verdict, cause), 20, |run| run_client(run, meet)).unwrap();
+    }
+}
+
+#[test]
+fn a_clients_timers_run_on_the_clusters_clock() {
+    let impatient = |process| async { timeout(Duration::from_secs(60), meet(process)).await? };
+    let run = |fault| run_client(&under(fault), impatient).unwrap();
+
+    run("delay rank=2 before=barrier by=59s").assert(Verdict::Pass, "");
+    run("delay rank=2 before=barrier by=61s").assert(Verdict::Error, "timed out");
+    run("drop rank=2 before=barrier").assert(Verdict::Error, "timed out");
+}
+
+#[test]
+fn a_heartbeat_leaves_a_hang_unproved() {
+    let beating = |process| async {
+        tokio::spawn(async {
+            loop {
+                sleep(Duration::from_millis(1)).await;
+            }
+        });
+        meet(process).await
+    };
+    let run = |fault| run_client(&under(fault), beating).unwrap();
+
+    run("delay rank=2").assert(Verdict::Pass, "");
+    run("drop rank=2 before=barrier").assert(Verdict::Unknown, "rank 2 was dropped");
+}
+
+#[test]
+fn an_unbiased_select_is_caught_and_named() {
+    let fickle = |process: Process| async {
+        for _ in 0..32 {
+            let pause = tokio::select! { () = async {} => 1, () = async {} => 50 };
+            sleep(Duration::from_millis(pause)).await;
+        }
+        meet(process).await
+    };
+
+    let error = sweep(&Scenario::new(16), 1, |run| run_client(run, fickle)).unwrap_err();
+
+    assert!(matches!(error, SweepError::NotDeterministic { .. }), "{error}");
+    assert!(error.to_string().contains("`biased;`"), "{error}");
+}
+
+/// Answers each line with this, whatever it asks.
+struct Parrot(&'static str);
+
+impl Server for Parrot {
+    fn handle_bytes(&mut self, rank: Rank, bytes: &[u8], links: &mut Links<'_, '_, '_>) {
+        assert_ne!(bytes, b"cmd=poison\n");
+        if bytes != b"cmd=barrier_in\n" {
+            links.send(rank, self.0.as_bytes());
+        }
+    }
+}
+
+fn against_parrot(steps: &str) -> Outcome {
+    scenario(&format!("n = 2\nsteps = [{steps}]"))
+        .run_against(Parrot("cmd=finalize_ack\n"))
+        .unwrap()
+}
+
+#[test]
+fn a_state_machine_serves_scripted_ranks() {
+    against_parrot("'v1 cmd=finalize', 'expect finalize_ack'").assert(Verdict::Pass, "2 ranks");
+    against_parrot("'init'").assert(Verdict::Error, "failed in `init`");
+    against_parrot("'v1 cmd=poison'").assert(Verdict::Assertion, "the root failed an assertion");
+    against_parrot("'v1 cmd=barrier_in'").assert(Verdict::Hang, "the server has not answered");
+}
+
+#[test]
+fn a_tokio_server_that_fails_is_blamed_and_not_its_ranks() {
+    let server = |connections: Vec<DuplexStream>| async move {
+        sleep(Duration::from_secs(1)).await;
+        drop(connections);
+        Err("out of memory")
+    };
+
+    let outcome = run_server(&pmisim::built_in("exchange").unwrap(), server).unwrap();
+
+    outcome.assert(Verdict::Error, "the root failed: out of memory");
+}
+
+#[test]
+fn a_scenario_without_steps_tests_no_server() {
+    assert!(Scenario::new(2).run_against(Parrot("")).is_err());
+}
