@@ -2,6 +2,7 @@
 
 mod calls;
 mod interpreter;
+mod layout;
 mod meetings;
 mod process;
 mod step;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use interpreter::Interpreter;
 use pmisim_proto::Version;
+use step::Takers;
 pub(crate) use step::{Scope, Step};
 
 use crate::{InputError, Millis};
@@ -40,7 +42,7 @@ impl Script {
         let idle = self.programs[0]
             .steps
             .iter()
-            .find(|step| step.ranks.as_ref().is_some_and(|ranks| ranks.misses(size)));
+            .find(|step| matches!(&step.takers, Takers::Ranks(ranks) if ranks.misses(size)));
         idle.map_or(Ok(()), |step| {
             let error = InputError::new(format_args!("no rank takes the step `{}`", step.text));
             Err(error.help(format_args!("the last rank is {}", size - 1)))

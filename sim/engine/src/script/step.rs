@@ -22,13 +22,30 @@ const VERBS: [&str; 16] = [
 pub(crate) struct Step {
     /// The line as it was written.
     pub text: String,
-    /// `None` is every rank.
-    pub(super) ranks: Option<Ranges>,
-    /// `None` is once for each rank of the job.
-    pub(super) repeat: Option<u32>,
+    pub(super) takers: Takers,
+    pub(super) repeat: Repeat,
     pub(super) action: Action,
     /// Whether it has `{value}`, which ranks then have to keep.
     pub(super) uses_value: bool,
+}
+
+/// The ranks that take a step.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Takers {
+    All,
+    Ranks(Ranges),
+    /// The lowest rank on each node.
+    Leaders,
+    Followers,
+}
+
+/// What `{i}` runs through.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Repeat {
+    Times(u32),
+    Size,
+    RankShare,
+    NodeShare,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,12 +138,12 @@ impl Scope<'_> {
 impl Step {
     pub fn parse(text: &str, scope: &Scope<'_>) -> Result<Self, InputError> {
         let (ranks, line) = split_ranks(text);
-        let ranks = ranks.map(Ranges::parse).transpose()?;
+        let takers = ranks.map_or(Ok(Takers::All), Takers::parse)?;
         let (mut verb, mut rest) = split_word(line);
-        let mut repeat = Some(1);
+        let mut repeat = Repeat::Times(1);
         if verb.eq_ignore_ascii_case("repeat") {
             let (count, line) = split_word(rest);
-            repeat = if count == "size" { None } else { Some(number(count, 1..=MAX_REPEAT)?) };
+            repeat = Repeat::parse(count)?;
             (verb, rest) = split_word(line);
         }
         let verbs = VERBS.into_iter().chain(CallStep::VERBS).chain(["repeat"]);
@@ -134,7 +151,7 @@ impl Step {
             Action::parse(choose("step", verb, verbs.map(|verb| (verb, verb)))?, rest, scope)?;
         Ok(Self {
             text: text.to_owned(),
-            ranks,
+            takers,
             repeat,
             action,
             uses_value: text.contains("{value}"),
@@ -157,9 +174,39 @@ impl Step {
     }
 }
 
+impl Takers {
+    fn parse(word: &str) -> Result<Self, InputError> {
+        if word.starts_with(|c: char| c.is_ascii_digit()) {
+            return Ranges::parse(word).map(Self::Ranks);
+        }
+        choose(
+            "set of ranks",
+            word.trim(),
+            [("leaders", Self::Leaders), ("followers", Self::Followers)],
+        )
+    }
+}
+
+impl Repeat {
+    fn parse(word: &str) -> Result<Self, InputError> {
+        if !word.starts_with(char::is_alphabetic) {
+            return number(word, 1..=MAX_REPEAT).map(Self::Times);
+        }
+        let counts = [
+            ("size", Self::Size),
+            ("rank-share", Self::RankShare),
+            ("node-share", Self::NodeShare),
+        ];
+        choose("count", word, counts)
+    }
+}
+
 fn split_ranks(text: &str) -> (Option<&str>, &str) {
     match text.trim_start().split_once(':') {
-        Some((ranks, line)) if ranks.starts_with(|c: char| c.is_ascii_digit()) => {
+        Some((ranks, line))
+            if ranks.starts_with(|c: char| c.is_ascii_digit())
+                || !ranks.trim_end().contains(' ') =>
+        {
             (Some(ranks), line.trim_start())
         }
         _ => (None, text.trim_start()),

@@ -1,9 +1,10 @@
 //! Text with `{placeholders}`, which each rank fills in for itself.
 
 use pmisim_proto::wire::{MAX_MESSAGE, push_decimal};
-use pmisim_proto::{Identity, NodeId, Text, binary};
+use pmisim_proto::{Identity, Text, binary};
 
 use super::Scope;
+use super::layout::Place;
 use crate::input::{InputError, number};
 
 /// Room for any message that a server refuses as too long.
@@ -20,6 +21,9 @@ enum Part {
     Address(Who),
     Size,
     Node,
+    Leader,
+    /// Of the node that the counter names.
+    NthLeader,
     Appnum,
     Counter,
     Thread,
@@ -39,7 +43,7 @@ enum Who {
     Counter,
 }
 
-const NAMED: [(&str, Part); 17] = [
+const NAMED: [(&str, Part); 19] = [
     ("rank", Part::Rank(Who::Own)),
     ("next", Part::Rank(Who::Next)),
     ("prev", Part::Rank(Who::Previous)),
@@ -49,6 +53,8 @@ const NAMED: [(&str, Part); 17] = [
     ("address:i", Part::Address(Who::Counter)),
     ("size", Part::Size),
     ("node", Part::Node),
+    ("leader", Part::Leader),
+    ("leader:i", Part::NthLeader),
     ("appnum", Part::Appnum),
     ("i", Part::Counter),
     ("thread", Part::Thread),
@@ -63,10 +69,10 @@ const NAMED: [(&str, Part); 17] = [
 pub(super) const DIRECTORY: &str = "<dir>";
 
 /// What placeholders stand for in one step of one thread.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Facts<'a> {
     pub identity: Identity,
-    pub node: NodeId,
+    pub place: Place<'a>,
     pub counter: u32,
     pub thread: u32,
     pub job: &'a [u8],
@@ -158,7 +164,9 @@ impl Part {
             Self::Rank(who) => push_decimal(out, who.rank(facts) as i64),
             Self::Address(who) => out.extend_from_slice(&address(who.rank(facts))),
             Self::Size => push_decimal(out, facts.identity.size.into()),
-            Self::Node => push_decimal(out, facts.node.0.into()),
+            Self::Node => push_decimal(out, facts.place.node().0.into()),
+            Self::Leader => push_decimal(out, facts.place.leader().0.into()),
+            Self::NthLeader => push_decimal(out, facts.place.leader_of(facts.counter).0.into()),
             Self::Appnum => push_decimal(out, facts.identity.appnum.cast_signed().into()),
             Self::Counter => push_decimal(out, facts.counter.into()),
             Self::Thread => push_decimal(out, facts.thread.into()),

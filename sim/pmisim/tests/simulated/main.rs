@@ -10,6 +10,7 @@ mod probes;
 mod properties;
 mod sweeps;
 mod tasks;
+mod workloads;
 
 use pmisim::{Outcome, Scenario, Verdict};
 

@@ -184,6 +184,11 @@ impl Job {
         self.shares.iter().map(|share| share.0)
     }
 
+    /// One of [`nodes`](Self::nodes).
+    pub fn node(&self, index: usize) -> Option<NodeId> {
+        self.shares.get(index).map(|share| share.0)
+    }
+
     /// Its processes on `node`, in rank order.
     #[inline]
     pub fn on_node(&self, node: NodeId) -> &[ProcessId] {

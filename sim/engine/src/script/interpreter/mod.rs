@@ -2,6 +2,8 @@
 
 mod probing;
 
+use std::ops::Range;
+
 use pmisim_proto::client::Error;
 use pmisim_proto::server::{Jobs, Wait};
 use pmisim_proto::settings::LibraryFiles;
@@ -10,9 +12,10 @@ use pmisim_proto::{Answer, Call, JobId, ProcessId, Reply, Status, Text};
 
 use super::Script;
 use super::calls::CallStep;
+use super::layout::Place;
 use super::meetings::Meetings;
 use super::process::{Process, State, Thread};
-use super::step::{Action, Company, Framing, Step};
+use super::step::{Action, Company, Framing, Repeat, Step, Takers};
 use super::template::Facts;
 use crate::caller::{Caller, Flight, Inbox, Link, Reader, Turn};
 use crate::{Activity, Input, Launch, Port, Ranks, Verdict, printable};
@@ -173,12 +176,11 @@ impl<'s> Run<'_, 's, '_, '_> {
     fn start_step(&mut self, thread: usize) {
         let Some(step) = self.step(thread) else { return self.end_thread(thread) };
         let process = self.turn.process;
-        if step
-            .ranks
-            .as_ref()
-            .is_some_and(|ranks| !ranks.contains(self.state.caller.client.identity().rank.0))
-        {
-            return self.state.thread(thread).step += 1;
+        let turns = self.turns(step);
+        let own = self.state.thread(thread);
+        own.counter = own.counter.max(turns.start);
+        if own.counter >= turns.end {
+            return (own.step, own.counter) = (own.step + 1, 0);
         }
         match &step.action {
             Action::Call(call) => return self.start_call(thread, call),
@@ -232,17 +234,31 @@ impl<'s> Run<'_, 's, '_, '_> {
         self.finish_step(thread);
     }
 
+    /// The values of `{i}` with which this rank takes a step.
+    #[inline]
+    fn turns(&self, step: &Step) -> Range<u32> {
+        let (identity, place) = (self.state.caller.client.identity(), place(&self.turn));
+        let takes_it = match &step.takers {
+            Takers::All => true,
+            Takers::Ranks(ranks) => ranks.contains(identity.rank.0),
+            Takers::Leaders => place.is_leader(),
+            Takers::Followers => !place.is_leader(),
+        };
+        match step.repeat {
+            _ if !takes_it => 0..0,
+            Repeat::Times(times) => 0..times,
+            Repeat::Size => 0..identity.size.max(1),
+            Repeat::RankShare => place.rank_share(),
+            Repeat::NodeShare => place.node_share(),
+        }
+    }
+
     #[inline]
     fn finish_step(&mut self, thread: usize) {
-        let times = self
-            .step(thread)
-            .and_then(|step| step.repeat)
-            .unwrap_or(self.state.caller.client.identity().size);
+        let is_single = self.step(thread).is_some_and(|step| step.repeat == Repeat::Times(1));
         let thread = self.state.thread(thread);
-        (thread.state, thread.counter) = (State::Ready, thread.counter + 1);
-        if thread.counter >= times {
-            (thread.step, thread.counter) = (thread.step + 1, 0);
-        }
+        thread.state = State::Ready;
+        *(if is_single { &mut thread.step } else { &mut thread.counter }) += 1;
     }
 
     fn end_thread(&mut self, thread: usize) {
@@ -373,16 +389,23 @@ impl<'s> Run<'_, 's, '_, '_> {
 }
 
 #[inline]
-fn facts<'f>(state: &'f Process, number: usize, turn: &Turn<'_, '_, '_>) -> Facts<'f> {
+fn place<'p>(turn: &Turn<'_, 'p, '_>) -> Place<'p> {
+    Place { jobs: turn.port.jobs(), process: turn.process }
+}
+
+#[inline]
+fn facts<'f, 'p: 'f>(state: &'f Process, number: usize, turn: &Turn<'_, 'p, '_>) -> Facts<'f> {
     let client = &state.caller.client;
     let mut facts = Facts {
         identity: client.identity(),
-        node: turn.port.jobs().seat(turn.process).node,
+        place: place(turn),
         counter: state.main.counter,
         job: client.kvsname(),
         parent: client.spawner().unwrap_or_default(),
         pmi_jobid: client.jobid(),
-        ..Facts::default()
+        thread: 0,
+        spawned: &[],
+        value: &[],
     };
     if let Some(extra) = &state.extra {
         if let Some(index) = number.checked_sub(1) {
