@@ -1,6 +1,6 @@
 //! Puts what the server knows into the words that its model has for it.
 
-use super::{Jobs, Lane, Outbox};
+use super::{Alarm, Jobs, Lane, Outbox, Output, Party};
 use crate::settings::{Form, Hole, LengthHeader, Template, ThreadIds, UniverseSize};
 use crate::wire::{Wire, push_decimal};
 use crate::{Answer, Call, Envelope, ProcessId, Reply, Settings, Version};
@@ -46,7 +46,9 @@ impl Facts<'_> {
             Answer::Absent => Form::Absent,
             _ => Form::Reply,
         };
+        let mut length = 0;
         outbox.send(Lane::Reply(self.process), reply.call, |out| {
+            let start = out.len();
             let mut writer = match settings.replies.layout(form, envelope.wire, reply.call) {
                 None => reply.write(envelope, out),
                 Some(fields) => {
@@ -62,7 +64,24 @@ impl Facts<'_> {
                 (Wire::Two, LengthHeader::Right) => writer.end_justified_right(),
                 _ => writer.end(),
             }
+            length = out.len() - start;
+            if length > settings.longest_reply.0 {
+                out.truncate(start);
+            }
         });
+        if length > settings.longest_reply.0 {
+            self.overflow(reply.call, length, outbox);
+        }
+    }
+
+    #[cold]
+    fn overflow(self, call: Call, length: usize, outbox: &mut Outbox) {
+        let (node, room) = (self.jobs.seat(self.process).node, self.settings.longest_reply.0);
+        let text = format!(
+            "failed an assertion: its {call} reply has {length} bytes, and room for {room}"
+        );
+        outbox.alarm(Alarm::Assertion, Party::Proxy(node), text);
+        outbox.push(Output::Died(node));
     }
 
     /// The value of a defined key, job attribute or variable, if it has one for this process.

@@ -329,6 +329,13 @@ choices! {
         /// Never.
         Never,
     }
+    /// See [`Settings::neighbour_statuses`](super::Settings::neighbour_statuses).
+    NeighbourStatuses {
+        /// Nothing.
+        Kept,
+        /// Their statuses are preset to 0, however they end.
+        Zeroed,
+    }
     /// See [`Settings::resent`](super::Settings::resent).
     Resent {
         /// Nothing.

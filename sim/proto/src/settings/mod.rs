@@ -145,6 +145,8 @@ settings! {
     longest_value: Limit = Limit(1023),
     /// What a put past those limits does.
     overlong: Overlong = Overlong::Refused,
+    /// The most bytes of a whole reply. The proxy fails an assertion on a longer one, and dies.
+    longest_reply: Limit = Limit::NONE,
 
     /// When a put can be read on its own node.
     local_visibility: LocalVisibility = LocalVisibility::AtOnce,
@@ -214,6 +216,8 @@ settings! {
     leaving_before_init: Counts = Counts::Counts,
     /// Whether the deaths of ranks that a proxy kills for their job's sake reach the exit status.
     killed_ranks: Counts = Counts::Ignored,
+    /// What each early close of a connection does to the job's other unreaped ranks on its node.
+    neighbour_statuses: NeighbourStatuses = NeighbourStatuses::Kept,
     /// Whether the statuses of spawned jobs reach the exit status.
     spawned_status: Counts = Counts::Counts,
     /// Which statuses of a node's ranks make the root end all jobs, once those ranks have ended.

@@ -4,7 +4,7 @@ use super::Proxy;
 use super::screening::Objection;
 use crate::server::control::{Stage, Up};
 use crate::server::{Alarm, Lane, Output, Party, Shared, Violation, departure};
-use crate::settings::{Counts, EarlyLeave};
+use crate::settings::{Counts, EarlyLeave, NeighbourStatuses};
 use crate::wire::Quoted;
 use crate::{Call, JobId, ProcessId, Status};
 
@@ -52,6 +52,10 @@ impl Proxy {
         let connection = &mut shared.connections[process.index()];
         let has_left =
             connection.stage != Stage::Finalized && shared.settings.closing == Counts::Counts;
+        if has_left && connection.running && !std::mem::replace(&mut connection.closed_early, true)
+        {
+            self.jobs[connection.job as usize].early_closes += 1;
+        }
         if std::mem::take(&mut connection.open) && has_left {
             self.note_leaving(process, connection.stage, None, shared);
         }
@@ -65,7 +69,10 @@ impl Proxy {
         }
         connection.open = false;
         let (at, stage) = (connection.job as usize, connection.stage);
+        let is_preset = shared.settings.neighbour_statuses == NeighbourStatuses::Zeroed
+            && self.jobs[at].early_closes > u32::from(connection.closed_early);
         let expected = match status {
+            _ if is_preset => true,
             Status::SUCCESS => connection.killed || stage == Stage::Finalized,
             Status::KILLED => connection.killed,
             _ => false,

@@ -56,6 +56,8 @@ pub(super) struct LocalJob {
     version: Option<Version>,
     /// Its processes have been killed because one on the node left early.
     is_cleared: bool,
+    /// How many of its connections have closed before finalize.
+    early_closes: u32,
 }
 
 /// What a proxy knows of one process.
@@ -70,6 +72,7 @@ pub(super) struct Connection {
     open: bool,
     running: bool,
     killed: bool,
+    closed_early: bool,
     /// Replies without a `thrid` must keep their order, so reading stops while the root is asked.
     paused: bool,
 }
