@@ -263,7 +263,10 @@ impl<'a> Cluster<'a> {
             What::Bytes(lane, _) => self.server.handle_bytes(lane, bytes),
             What::Close(lane) => self.server.handle_close(lane),
             What::Exit(process) => match ledger.records[process.index()].life {
-                Life::Ended(status) => self.server.handle_exit(process, status),
+                Life::Ended(status) => {
+                    ranks.serve(process, None, &mut self.port());
+                    self.server.handle_exit(process, status);
+                }
                 _ => unreachable!("the news follows the end"),
             },
             What::Stranger => {
@@ -330,6 +333,7 @@ impl<'a> Cluster<'a> {
             }
             network.ledger.records[process.index()].life = Life::Alive;
             network.transmit(Lane::Reply(process), What::Start(process), &[]);
+            network.send_early(process, jobs);
             if close_fd {
                 network.close(Lane::Request(process));
             }

@@ -1,11 +1,14 @@
 //! A user's own PMI server in place of the model's. The model still starts and ends the ranks.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pmisim_proto::server::{Jobs, Lane, Party, Wait};
 use pmisim_proto::wire::Frame;
 use pmisim_proto::{Call, JobId, ProcessId, Rank, Reply, Status};
 
+use crate::ledger::Life;
+use crate::network::Network;
 use crate::{Activity, Input, Launch, Port, Ranks, Verdict, judge_panic};
 
 /// A PMI server as a state machine. It serves one job, whose ranks start connected.
@@ -13,7 +16,7 @@ pub trait Server {
     /// Takes bytes from a rank. They need not be one whole request.
     fn handle_bytes(&mut self, rank: Rank, bytes: &[u8], links: &mut Links<'_, '_, '_>);
 
-    /// Takes the news that a rank's connection has closed.
+    /// Takes the news that a rank's connection has closed, as it does when the rank ends.
     fn handle_close(&mut self, _rank: Rank, _links: &mut Links<'_, '_, '_>) {}
 }
 
@@ -32,19 +35,43 @@ impl Links<'_, '_, '_> {
     ///
     /// If the job has no such rank.
     pub fn send(&mut self, rank: Rank, bytes: &[u8]) {
-        let reply = Frame::first(bytes).and_then(|frame| Reply::decode(frame).ok());
-        let (lane, call) = (self.lane(rank), reply.map_or(Call::Other, |reply| reply.1.call));
-        self.0.network.send(lane, call, bytes, self.0.jobs);
+        self.write(rank, Some(bytes));
     }
 
     /// Closes a rank's connection. It panics as [`send`](Self::send) does.
     pub fn close(&mut self, rank: Rank) {
-        self.0.network.close(self.lane(rank));
+        self.write(rank, None);
     }
 
-    fn lane(&self, rank: Rank) -> Lane {
+    fn write(&mut self, rank: Rank, bytes: Option<&[u8]>) {
         assert!(rank.0 < self.size(), "the job has no rank {rank}");
-        Lane::Reply(ProcessId(rank.0))
+        self.0.network.answer(ProcessId(rank.0), bytes, self.0.jobs);
+    }
+}
+
+/// What a user's server has written to ranks that have not started. `None` is a close.
+pub(crate) type Early = BTreeMap<ProcessId, Vec<Option<Vec<u8>>>>;
+
+impl Network<'_> {
+    fn answer(&mut self, process: ProcessId, bytes: Option<&[u8]>, jobs: &Jobs) {
+        let record = self.ledger.records.get(process.index());
+        if record.is_none_or(|record| record.life == Life::Unborn) {
+            return self.early.entry(process).or_default().push(bytes.map(Vec::from));
+        }
+        let Some(bytes) = bytes else { return self.close(Lane::Reply(process)) };
+        let reply = Frame::first(bytes).and_then(|frame| Reply::decode(frame).ok());
+        self.send(
+            Lane::Reply(process),
+            reply.map_or(Call::Other, |reply| reply.1.call),
+            bytes,
+            jobs,
+        );
+    }
+
+    pub(crate) fn send_early(&mut self, process: ProcessId, jobs: &Jobs) {
+        for bytes in self.early.remove(&process).unwrap_or_default() {
+            self.answer(process, bytes.as_deref(), jobs);
+        }
     }
 }
 
@@ -67,12 +94,13 @@ pub struct Served<R, S> {
     ranks: R,
     /// `None` once it has panicked.
     server: Option<S>,
+    closed: BTreeSet<Rank>,
 }
 
 impl<R, S> Served<R, S> {
     /// Puts the two together.
     pub fn new(ranks: R, server: S) -> Self {
-        Self { ranks, server: Some(server) }
+        Self { ranks, server: Some(server), closed: BTreeSet::new() }
     }
 }
 
@@ -81,6 +109,9 @@ impl<R: Ranks, S: Server> Ranks for Served<R, S> {
 
     fn serve(&mut self, process: ProcessId, bytes: Option<&[u8]>, port: &mut Port<'_, '_>) {
         let (rank, Some(server)) = (Rank(process.0), &mut self.server) else { return };
+        if bytes.is_none() && !self.closed.insert(rank) {
+            return;
+        }
         let served = catch_unwind(AssertUnwindSafe(|| match bytes {
             Some(bytes) => server.handle_bytes(rank, bytes, &mut port.links()),
             None => server.handle_close(rank, &mut port.links()),

@@ -12,12 +12,14 @@ use pmisim_proto::server::{Jobs, Lane};
 use pmisim_proto::{Call, ProcessId};
 
 use crate::ledger::Ledger;
+use crate::service::Early;
 use crate::{Chooser, Fault, Millis};
 
 /// The most bytes on their way at once. Only a script that writes without end gets this far.
 const MAX_IN_FLIGHT: usize = 1 << 30;
 
 pub(crate) struct Network<'a> {
+    pub early: Early,
     pub agenda: Agenda,
     pub chooser: Box<dyn Chooser + 'a>,
     pub ledger: Ledger<'a>,
@@ -59,6 +61,7 @@ impl<'a> Network<'a> {
             process_lanes: Vec::new(),
             node_lanes: vec![[0; 2]; nodes as usize],
             in_flight: 0,
+            early: Early::new(),
             cut: BTreeSet::new(),
             held: BTreeMap::new(),
             held_order: VecDeque::new(),

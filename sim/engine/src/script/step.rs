@@ -54,7 +54,7 @@ pub(super) enum Action {
     /// Writes bytes past the client; unless they are unframed, it then reads a reply.
     Write(Framing, Template),
     Read,
-    /// The last raw reply, or what the rank last looked at, must contain this.
+    /// The last raw reply must contain this.
     Expect(Template),
     Sync(Company),
     Sleep(Millis),
@@ -64,7 +64,8 @@ pub(super) enum Action {
     Use(Wire),
     Close,
     Exit(Status),
-    Look(Sight),
+    /// What it sees must contain the text.
+    Look(Sight, Option<Template>),
     /// The variable must have this value, or with `None` be unset.
     Getenv(String, Option<Template>),
 }
@@ -226,6 +227,11 @@ impl Action {
             "" => Ok(action),
             extra => Err(InputError::new(format_args!("`{verb}` takes nothing more")).about(extra)),
         };
+        let look = |sight| {
+            let mut words = Words::new(&Words::split(rest)?)?;
+            let wanted = words.optional("expect", |word| Template::parse(word, scope))?;
+            words.finish(verb).map(|()| Self::Look(sight, wanted))
+        };
         match verb {
             "v1" => write(Framing::Line),
             "v2" => write(Framing::LengthLeft),
@@ -258,19 +264,18 @@ impl Action {
                 .map(Self::Use),
             "close" => bare(Self::Close),
             "exit" => Ok(Self::Exit(Status::Exited(number(rest.trim(), 0..=255)? as u8))),
-            "env" => bare(Self::Look(Sight::Env)),
+            "env" => look(Sight::Env),
             "getenv" => {
                 let mut words = Words::new(&Words::split(rest)?)?;
                 let name = words.required("name", |name| Ok(name.to_owned()))?;
-                let value = if words.flag("unset")? {
-                    None
-                } else {
-                    Some(words.required("expect", |word| Template::parse(word, scope))?)
-                };
+                let value = words.optional("expect", |word| Template::parse(word, scope))?;
+                if words.flag("unset")? == value.is_some() {
+                    return Err(InputError::new("`getenv` needs either `expect` or `unset=true`"));
+                }
                 words.finish(verb).map(|()| Self::Getenv(name, value))
             }
-            "args" => bare(Self::Look(Sight::Args)),
-            "cwd" => bare(Self::Look(Sight::Cwd)),
+            "args" => look(Sight::Args),
+            "cwd" => look(Sight::Cwd),
             "repeat" => Err(InputError::new("`repeat` cannot be nested")),
             _ => CallStep::parse(verb, &Words::split(rest)?, scope).map(Self::Call),
         }

@@ -1,5 +1,6 @@
 //! Steps a paused tokio runtime and a cluster in turn, on one clock.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -19,6 +20,12 @@ const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// How often code may wake, as for a heartbeat, while the cluster has nothing to do.
 const MAX_IDLE_WAKES: u32 = 100_000;
+
+/// Stops a client that polls for ever.
+const MAX_WRITES: u32 = 250_000;
+
+/// How long a server runs on after the launcher has exited, so that a failure in its clean-up counts.
+const CLEAN_UP: Millis = 10_000;
 
 pub(super) struct Stepper {
     // Declared first, so that its tasks are dropped while their runtime lives.
@@ -69,35 +76,41 @@ impl Stepper {
     ) -> Outcome {
         let _context = self.runtime.enter();
         let (mut origin, mut now): (_, Millis) = (Instant::now(), 0);
+        let (mut end, mut counts) = (None, BTreeMap::new());
         let ending = loop {
             cluster.advance(Some(now), ranks);
-            let next = cluster.next_time();
-            if now > MAX_TIME {
-                break Ending::Limit("the job still runs after a week of virtual time".into());
+            if cluster.is_over() {
+                end.get_or_insert(now + if R::HAS_SERVER { CLEAN_UP } else { 1 });
             }
-            // When the launcher has exited, a failure that is under way still counts.
-            let wait = match next {
-                _ if cluster.is_over() => Duration::from_millis(now + 1),
-                Some(next) => Duration::from_millis(next),
-                None => FOR_EVER,
-            };
-            let turn =
-                self.tasks.block_on(&self.runtime, inbox.turn(origin + wait, next.is_none()));
-            match turn {
-                Turn::Did((number, act)) => {
-                    now = origin.elapsed().as_millis() as Millis;
-                    cluster.advance(Some(now), ranks);
-                    admit(ranks, number, act, &mut cluster.port());
+            let next = end.or(cluster.next_time());
+            let deadline = origin + next.map_or(FOR_EVER, Duration::from_millis);
+            let turn = self.tasks.block_on(&self.runtime, inbox.turn(deadline, next.is_none()));
+            let deed = match turn {
+                Turn::Did(deed) => Some(deed),
+                _ if end.is_some() => break Ending::Final("the launcher has exited"),
+                Turn::TimeIsUp if next.is_some() => None,
+                _ if cluster.release() => {
+                    // The wait that showed this is no part of the run.
+                    origin = Instant::now() - Duration::from_millis(now);
+                    None
                 }
-                _ if cluster.is_over() => break Ending::Final("the launcher has exited"),
-                Turn::TimeIsUp if next.is_some() => now = next.unwrap_or(now),
-                // The wait that showed this is no part of the run.
-                _ if cluster.release() => origin = Instant::now() - Duration::from_millis(now),
                 Turn::TimeIsUp => break Ending::Final("no message or timer is pending"),
                 Turn::KeepsWaking => {
                     break Ending::Limit(format!("timers fired {MAX_IDLE_WAKES} times in vain"));
                 }
+            };
+            now = origin.elapsed().as_millis() as Millis;
+            if now > MAX_TIME {
+                break Ending::Limit("the job still runs after a week of virtual time".into());
             }
+            let Some((number, act)) = deed else { continue };
+            let count = counts.entry(number).or_insert(0);
+            *count += 1;
+            if *count > MAX_WRITES {
+                break Ending::Limit(format!("a connection has had over {MAX_WRITES} writes"));
+            }
+            cluster.advance(Some(now), ranks);
+            admit(ranks, number, act, &mut cluster.port());
         };
         cluster.conclude(ranks, ending)
     }

@@ -54,6 +54,11 @@ fn a_variable_reaches_a_real_program() {
 }
 
 #[test]
+fn a_program_that_never_calls_pmi_does_not_pass_in_silence() {
+    assert!(pmisim("matrix -n 2 -- true").finish().stdout.contains("no rank called PMI"));
+}
+
+#[test]
 fn a_broken_cell_stops_no_other_and_markup_stays_text() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
@@ -77,6 +82,8 @@ fn mistakes_in_the_flags_are_refused_before_anything_runs() {
         ("matrix --models reference,flx", "did you mean `flux`?"),
         ("matrix --vary rewirte=refused", "did you mean `rewrite`?"),
         ("matrix --vary rewrite=refused,frist-wins", "did you mean `first-wins`?"),
+        ("matrix --vary A=1,2 --vary A=3", "names `A` twice"),
+        ("matrix --junit /dev/null/first.toml exchange", "named as a scenario"),
         ("matrix --fault dorp", "did you mean `drop`?"),
         ("matrix --junit /dev/null/out.xml", "cannot write"),
     ] {

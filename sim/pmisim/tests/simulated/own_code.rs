@@ -129,3 +129,43 @@ fn a_tokio_server_that_fails_is_blamed_and_not_its_ranks() {
 fn a_scenario_without_steps_tests_no_server() {
     assert!(Scenario::new(2).run_against(Parrot("")).is_err());
 }
+
+#[test]
+fn a_server_may_write_or_fail_before_the_ranks_start() {
+    let greeter = |mut connections: Vec<DuplexStream>| async move {
+        for connection in &mut connections {
+            connection.write_all(b"cmd=hello\n").await?;
+        }
+        io::Result::Ok(())
+    };
+    let readers = scenario("n = 4\nnodes = 4\nsteps = ['read', 'expect hello']");
+
+    sweep(&readers, 20, |run| run_server(run, greeter)).unwrap();
+    run_server(&readers, |_| async { Err("no port") }).unwrap().assert(Verdict::Error, "no port");
+}
+
+#[test]
+fn a_server_sees_ranks_end_and_a_failure_in_its_clean_up_counts() {
+    let server = |connections: Vec<DuplexStream>| async move {
+        for connection in connections {
+            BufReader::new(connection).read_line(&mut String::new()).await?;
+        }
+        sleep(Duration::from_secs(1)).await;
+        Err(io::Error::other("a leak"))
+    };
+
+    let outcome = run_server(&scenario("n = 2\nsteps = ['sleep 1']"), server).unwrap();
+
+    outcome.assert(Verdict::Wrong, "the root failed: a leak");
+}
+
+#[test]
+fn a_client_that_polls_for_ever_is_stopped() {
+    let poller = |process: Process| async {
+        let mut stream = BufReader::new(process.pmi);
+        while call(&mut stream, "get_maxes").await.is_ok() {}
+        io::Result::Ok(())
+    };
+
+    run_client(&Scenario::new(1), poller).unwrap().assert(Verdict::Unknown, "250000 writes");
+}

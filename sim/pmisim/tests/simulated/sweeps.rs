@@ -78,3 +78,28 @@ fn the_builder_says_what_a_file_says() -> Result<(), SweepError> {
 fn a_failed_assertion_shows_the_report() {
     pmisim::built_in("exchange").unwrap().run().unwrap().assert(Verdict::Hang, "");
 }
+
+#[test]
+fn a_variable_pins_the_seed() {
+    let rerun = |seed| {
+        let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = test.arg("a_sweep_tries_each_seed").env("PMISIM_SEED", seed).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+
+    assert!(rerun("41").contains("the sweep ran [41, 41]"), "{}", rerun("41"));
+    assert!(rerun("4x").contains("PMISIM_SEED is `4x`"), "{}", rerun("4x"));
+}
+
+#[test]
+fn a_sweep_tries_each_seed_from_the_scenarios_own() {
+    let mut seeds = Vec::new();
+    let run = |scenario: &Scenario| {
+        seeds.push(scenario.seed);
+        scenario.run()
+    };
+
+    sweep(&pmisim::built_in("exchange").unwrap().seed(5), 3, run).unwrap();
+
+    assert!(seeds == [5, 5, 6, 7], "the sweep ran {seeds:?}");
+}

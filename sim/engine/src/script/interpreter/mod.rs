@@ -51,7 +51,7 @@ impl<'s> Interpreter<'s> {
             buffers: Default::default(),
             keeps_values: steps().any(|step| step.uses_value),
             keeps_env: steps()
-                .any(|step| matches!(step.action, Action::Look(_) | Action::Getenv(..))),
+                .any(|step| matches!(step.action, Action::Look(..) | Action::Getenv(..))),
         };
         Self { processes: Vec::new(), out: Vec::new(), shared }
     }
@@ -191,14 +191,10 @@ impl<'s> Run<'_, 's, '_, '_> {
                 }
             }
             Action::Read => return self.start_read(thread, Call::Other),
-            Action::Expect(text) => {
-                let (wanted, reply) = (
-                    text.to_vec(&facts(self.state, thread, &self.turn)),
-                    &self.state.extra().raw_reply,
-                );
-                if !wanted.is_empty() && !reply.windows(wanted.len()).any(|part| part == wanted) {
-                    let text = format!("saw {}, which lacks {}", Quoted(reply), Quoted(&wanted));
-                    return self.die(Verdict::Wrong, text);
+            Action::Expect(wanted) => {
+                let reply = self.state.extra().raw_reply.clone();
+                if let Some(text) = self.lack(thread, &reply, wanted) {
+                    return self.die(Verdict::Wrong, format!("got the reply {text}"));
                 }
             }
             Action::Sync(company) => return self.sync(thread, *company),
@@ -220,10 +216,13 @@ impl<'s> Run<'_, 's, '_, '_> {
                 self.turn.port.close(process);
             }
             Action::Exit(status) => return self.exit(*status),
-            Action::Look(sight) => {
+            Action::Look(sight, wanted) => {
                 let seen = self.look(*sight);
-                self.state.extra().raw_reply.clone_from(&seen);
+                let lack = wanted.as_ref().and_then(|wanted| self.lack(thread, &seen, wanted));
                 self.turn.port.note(process, step.label(), seen);
+                if let Some(text) = lack {
+                    return self.die(Verdict::Wrong, format!("saw {text}"));
+                }
             }
             Action::Getenv(name, wanted) => {
                 if let Some(text) = self.misread_variable(thread, name, wanted.as_ref()) {

@@ -101,6 +101,13 @@ impl Run<'_, '_, '_, '_> {
         }
     }
 
+    /// Quotes both, if `seen` does not contain `wanted`.
+    pub(super) fn lack(&self, thread: usize, seen: &[u8], wanted: &Template) -> Option<String> {
+        let wanted = wanted.to_vec(&facts(self.state, thread, &self.turn));
+        let has_it = wanted.is_empty() || seen.windows(wanted.len()).any(|part| part == wanted);
+        (!has_it).then(|| format!("{}, which lacks {}", Quoted(seen), Quoted(&wanted)))
+    }
+
     /// What is wrong with a variable, if anything is.
     pub(super) fn misread_variable(
         &mut self,
@@ -129,7 +136,7 @@ impl Run<'_, '_, '_, '_> {
         };
         let mut inherited = self.shared.script.env.clone();
         inherited.retain(|name, _| launch.inherits(name) && !settings.cleared.0.contains(name));
-        inherited.insert("PMI_FD".to_owned(), String::new());
+        inherited.insert("PMI_FD".to_owned(), "3".to_owned());
         launch.environment(inherited)
     }
 }

@@ -65,6 +65,7 @@ struct Run {
     verdict: Verdict,
     is_expected: bool,
     summary: String,
+    remarks: Vec<String>,
     text: String,
     json: serde_json::Value,
 }
@@ -72,6 +73,14 @@ struct Run {
 pub fn run(args: &Args) -> Result<u8, Problem> {
     let models = args.models()?;
     let rows = args.rows(models.len())?;
+    if let Some(path) = args
+        .junit
+        .as_ref()
+        .filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")))
+    {
+        return Err(cannot_write(path, &"it is named as a scenario or model is")
+            .help("give the report's own name after `--junit`"));
+    }
     // Opened first, so that a wrong path costs no results.
     let create = |path| std::fs::File::create(path).map_err(|error| cannot_write(path, &error));
     let junit = args.junit.as_deref().map(create).transpose()?;
@@ -88,8 +97,9 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
 
     let text = if args.json { output::json(&cells) } else { output::table(&cells, &models) };
     _ = writeln!(std::io::stdout(), "{text}");
-    if let Some((file, path)) = junit.zip(args.junit.as_ref()) {
-        output::junit(&cells, file).map_err(|error| cannot_write(path, &error))?;
+    if let Some((mut file, path)) = junit.zip(args.junit.as_ref()) {
+        file.write_all(output::junit(&cells).as_bytes())
+            .map_err(|error| cannot_write(path, &error))?;
     }
     interrupt::die_of_signal();
     Ok(cells.iter().map(Cell::status).filter(|&status| status != 0).min().unwrap_or(0))
@@ -125,8 +135,15 @@ impl Args {
             let scenario = self.programs.is_empty().then_some("exchange");
             rows.push(Row { scenario, choices: Vec::new() });
         }
-        self.job.apply(&mut pmisim::Scenario::default())?;
+        JobFlags { model: None, ..self.job.clone() }.apply(&mut pmisim::Scenario::default())?;
         for (name, values) in &self.vary {
+            if rows[0]
+                .choices
+                .iter()
+                .any(|choice| choice.0.replace('_', "-") == name.replace('_', "-"))
+            {
+                return Err(Problem::usage(format_args!("`--vary` names `{name}` twice")));
+            }
             let values: Vec<_> = values.split(',').map(str::trim).collect();
             if (rows.len() * columns).saturating_mul(values.len()) > MAX_CELLS {
                 return Err(Problem::usage(format_args!("the matrix has over {MAX_CELLS} cells")));
@@ -175,7 +192,14 @@ impl Run {
         let report = plan.report(&outcome);
         let (text, json) = (report.text(), report.json());
         let is_expected = plan.scenario.expect.is_met_by(&outcome);
-        Self { verdict: outcome.verdict, is_expected, summary: outcome.summary, text, json }
+        Self {
+            verdict: outcome.verdict,
+            is_expected,
+            summary: outcome.summary,
+            remarks: outcome.remarks,
+            text,
+            json,
+        }
     }
 }
 

@@ -1,9 +1,11 @@
 //! A matrix as a table, as JSON and as JUnit XML.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
+use pmisim::Verdict;
 use pmisim_engine::printable;
-use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde_json::{Map, Value, json};
 use tabwriter::TabWriter;
 
@@ -27,6 +29,12 @@ pub fn table(cells: &[Cell<'_>], models: &[Option<&str>]) -> String {
     let bytes = table.into_inner().expect("a vector takes any write");
     let mut text = String::from_utf8_lossy(&bytes).into_owned();
 
+    // Such as that no rank called PMI, which makes a pass worth little.
+    let runs = cells.iter().filter_map(|cell| cell.result.as_ref().ok());
+    let passes = runs.filter(|run| run.verdict == Verdict::Pass);
+    for remark in passes.flat_map(|run| &run.remarks).collect::<BTreeSet<_>>() {
+        text += &format!("note on a pass: {remark}\n");
+    }
     let unexpected: Vec<_> = cells.iter().filter(|cell| cell.status() != 0).collect();
     for cell in &unexpected {
         let details = cell.result.as_ref().map_or_else(|problem| problem, |run| &run.text);
@@ -52,7 +60,7 @@ pub fn json(cells: &[Cell<'_>]) -> String {
 }
 
 /// A suite for each row. A cell without a verdict is an error, and not a failure.
-pub fn junit(cells: &[Cell<'_>], file: impl Write) -> Result<(), SerializeError> {
+pub fn junit(cells: &[Cell<'_>]) -> String {
     let case = |cell: &Cell<'_>| {
         let mut status = match cell.status() {
             0 => TestCaseStatus::success(),
@@ -76,7 +84,7 @@ pub fn junit(cells: &[Cell<'_>], file: impl Write) -> Result<(), SerializeError>
         suite.add_test_cases(row.iter().map(case));
         report.add_test_suite(suite);
     }
-    report.serialize(file)
+    report.to_string().expect("a string takes any write")
 }
 
 impl Row<'_> {
