@@ -61,7 +61,7 @@ impl Pmi {
 
     /// Opens the connection.
     pub async fn init(&self, version: Version) -> Result<(), Error> {
-        let hello = Hello { version, threaded: true, pmiid: None };
+        let hello = Hello { version, threaded: true, pmiid: None, names_job: true };
         self.ask(Ask::Client(Operation::Init(hello))).await.map(drop)
     }
 

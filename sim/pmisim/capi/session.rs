@@ -99,8 +99,11 @@ impl Session {
             Self { client, collectives: 0, nodes: None, link, decoder: Decoder::default() };
         let pmiid = number("PMI_ID").filter(|_| var("PMI_FD").is_err() && var("PMI_PORT").is_ok());
         let mut out = Vec::new();
-        let pending =
-            session.client.init(Hello { version, threaded: false, pmiid }, settings(), &mut out)?;
+        let pending = session.client.init(
+            Hello { version, threaded: false, pmiid, names_job: true },
+            settings(),
+            &mut out,
+        )?;
         session.complete(pending, out)?;
         Ok(session)
     }

@@ -22,7 +22,7 @@ pub(super) struct CallStep {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Form {
-    Init { version: Version, threaded: bool, port: bool },
+    Init { version: Version, threaded: bool, port: bool, no_jobid: bool },
     Put { key: Template, value: Template, binary: bool },
     Get { job: Template, key: Template, binary: bool },
     Barrier(Members, Option<u32>),
@@ -124,11 +124,12 @@ impl CallStep {
         [a, b]: &'a mut [Vec<u8>; 2],
     ) -> Operation<'a> {
         let request = match &self.call {
-            &Form::Init { version, threaded, port } => {
+            &Form::Init { version, threaded, port, no_jobid } => {
                 return Operation::Init(Hello {
                     version,
                     threaded,
                     pmiid: port.then_some(process.0),
+                    names_job: !no_jobid,
                 });
             }
             Form::Put { key, value, .. } => Request::Put {
@@ -194,6 +195,7 @@ impl Form {
                 version: words.optional("version", Scope::read_version)?.unwrap_or(scope.version),
                 threaded: words.flag("threaded")?,
                 port: words.flag("port")?,
+                no_jobid: words.flag("no-jobid")?,
             },
             "put" => Self::Put {
                 key: text("key")?,

@@ -1,6 +1,6 @@
 //! The built-in workloads make the calls that the real clients were seen to make.
 
-use pmisim::{Scenario, sweep};
+use pmisim::{Scenario, Verdict, sweep};
 
 use crate::trace;
 
@@ -65,4 +65,12 @@ fn a_nodes_ranks_share_out_every_rank_once() {
         };
         assert_eq!(lines.iter().filter(asks).count(), usize::from(key < 7), "{node} {key}");
     }
+}
+
+/// Real MPICH 4.2.3 fails so under real Slurm 22.05.8.
+#[test]
+fn slurm_refuses_a_fullinit_that_names_no_job() {
+    let scenario = pmisim::built_in("mpich-ch4-pmi2").unwrap().model("slurm-22.05.8").unwrap();
+
+    scenario.run().unwrap().assert(Verdict::Error, "failed in `init");
 }

@@ -50,6 +50,8 @@ pub struct Hello {
     pub threaded: bool,
     /// `PMI_ID`, for a process that connected to `PMI_PORT` and must first say who it is.
     pub pmiid: Option<u32>,
+    /// Whether PMI-2's `fullinit` passes `PMI_JOBID` on, if that is set.
+    pub names_job: bool,
 }
 
 /// A call that awaits a reply.
@@ -219,6 +221,7 @@ impl Client {
     ) -> Result<Pending, Error> {
         (self.api, self.threaded) = (hello.version.wire(), hello.threaded);
         check_function(Call::Init, self.api, settings)?;
+        self.has_jobid &= hello.names_job;
         self.version = if self.translates(settings) { Version::V1_1 } else { hello.version };
         (self.is_private, self.maxes) = (settings.wire == Access::Private, settings.maxes());
         let first =
