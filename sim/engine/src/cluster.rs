@@ -12,6 +12,7 @@ use crate::ledger::{Ledger, Life};
 use crate::network::{Network, What};
 use crate::oracle::Oracle;
 use crate::ranges::name;
+use crate::ranks::reaches;
 use crate::{
     Chooser, Event, Input, InputError, Launch, Millis, Outcome, Port, Ranks, Scenario, TraceEntry,
     Verdict, explain,
@@ -45,6 +46,16 @@ pub enum Ending {
     Final(&'static str),
     /// The job might still finish, but this limit was reached.
     Limit(String),
+}
+
+impl Ending {
+    /// Nothing can move.
+    pub const IDLE: Self = Self::Final("no message or timer is pending");
+
+    /// The run has reached [`MAX_TIME`].
+    pub fn overtime() -> Self {
+        Self::Limit("the job still runs after a week of virtual time".into())
+    }
 }
 
 /// A server, its ranks' links, and virtual time.
@@ -92,12 +103,9 @@ impl<'a> Cluster<'a> {
         loop {
             self.deliver_until(MAX_TIME, ranks);
             if self.is_over() || (self.next_time().is_none() && !self.release()) {
-                return self.conclude(ranks, Ending::Final("no message or timer is pending"));
+                return self.conclude(ranks, Ending::IDLE);
             } else if self.next_time() > Some(MAX_TIME) {
-                return self.conclude(
-                    ranks,
-                    Ending::Limit("the job still runs after a week of virtual time".into()),
-                );
+                return self.conclude(ranks, Ending::overtime());
             }
         }
     }
@@ -306,7 +314,7 @@ impl<'a> Cluster<'a> {
         network.ledger.launches.resize(jobs.count() as usize, network.ledger.step);
         let (mut started, settings) = (0, self.settings);
         let mut env = self.env.clone();
-        env.retain(|(name, _)| node == NodeId(0) || settings.forwards(name));
+        env.retain(|(name, _)| reaches(name, node, settings));
         let given = env.len();
         for &process in jobs[job].on_node(node) {
             let close_fd = network.apply_at_launch(process, &mut env, jobs);

@@ -129,6 +129,13 @@ impl<'p> Port<'p, '_> {
         self.network.ledger.fail(verdict, Party::Process(process), text);
     }
 
+    /// Notes a simulated rank's failure, and ends it with the status that a real one would have.
+    pub fn die(&mut self, process: ProcessId, verdict: Verdict, text: String) {
+        self.fail(process, verdict, text);
+        let aborts = matches!(verdict, Verdict::Assertion | Verdict::Crash);
+        self.exit(process, if aborts { Status::ABORTED } else { Status::Exited(1) });
+    }
+
     /// Adds a line to the trace, if there is one. It continues the process's name.
     pub fn trace(&mut self, process: ProcessId, text: impl FnOnce() -> String) {
         self.network

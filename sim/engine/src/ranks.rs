@@ -106,8 +106,18 @@ impl<'a> Launch<'a> {
 
     /// Whether a variable of the launcher's own reaches the process.
     pub fn inherits(&self, name: &str) -> bool {
-        self.jobs.seat(self.process).node == NodeId(0) || self.settings.forwards(name)
+        reaches(name, self.jobs.seat(self.process).node, self.settings)
     }
+
+    /// Whether the launcher keeps one of its own variables from every rank.
+    pub fn clears(&self, name: &str) -> bool {
+        self.settings.cleared.0.iter().any(|cleared| cleared == name)
+    }
+}
+
+/// The first node is the launcher's own, so nothing has to be forwarded to it.
+pub(crate) fn reaches(name: &str, node: NodeId, settings: &Settings) -> bool {
+    node == NodeId(0) || settings.forwards(name)
 }
 
 /// What can reach a process.

@@ -241,21 +241,20 @@ impl<F: Future<Output = Result<(), Error>>> Reader for (&mut Task<F>, Turn<'_, '
             let polled = catch_unwind(AssertUnwindSafe(|| {
                 future.as_mut().poll(&mut Context::from_waker(&waker))
             }));
-            let (failure, status) = match polled {
+            match polled {
                 Ok(Poll::Pending) => {
                     task.begin_calls(turn);
                     continue;
                 }
-                Ok(Poll::Ready(Ok(()))) => (None, Status::SUCCESS),
+                Ok(Poll::Ready(Ok(()))) => turn.port.exit(turn.process, Status::SUCCESS),
                 Ok(Poll::Ready(Err(error))) => {
-                    (Some((Verdict::Error, format!("failed: {error}"))), Status::Exited(1))
+                    turn.port.die(turn.process, Verdict::Error, format!("failed: {error}"));
                 }
-                Err(panic) => (Some(judge_panic(&*panic)), Status::ABORTED),
-            };
-            failure
-                .into_iter()
-                .for_each(|(verdict, text)| turn.port.fail(turn.process, verdict, text));
-            turn.port.exit(turn.process, status);
+                Err(panic) => {
+                    let (verdict, text) = judge_panic(&*panic);
+                    turn.port.die(turn.process, verdict, text);
+                }
+            }
             (task.future, task.open) = (None, Vec::new());
         }
         task.open.iter().any(|open| open.1.is_some())

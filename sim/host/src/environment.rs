@@ -58,8 +58,9 @@ impl Environment {
     /// What makes a rank's environment of this process's; and, as text, what pmisim itself adds.
     pub fn of(&mut self, launch: &Launch<'_>, executable: &Path) -> io::Result<(Changes, String)> {
         let is_withheld = |name: &str| {
-            let is_cleared = launch.settings.cleared.0.iter().any(|cleared| cleared == name);
-            is_cleared || OUTER.contains(&name) || !(launch.inherits(name) || LOGIN.contains(&name))
+            launch.clears(name)
+                || OUTER.contains(&name)
+                || !(launch.inherits(name) || LOGIN.contains(&name))
         };
         let inherited = std::env::vars_os().map(|pair| pair.0);
         let mut changes: Changes = inherited

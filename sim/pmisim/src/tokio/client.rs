@@ -11,7 +11,7 @@ use tokio::task::AbortHandle;
 
 use super::connection::{Act, Inlet, connect, ending};
 use super::stepper::Stepper;
-use crate::{InputError, Outcome, Scenario, Verdict};
+use crate::{InputError, Outcome, Scenario};
 
 /// What a launcher gives a rank.
 #[derive(Debug)]
@@ -68,13 +68,7 @@ impl<Main> Clients<'_, Main> {
                 port.close(process);
             }
             Act::Ended(Ok(())) => port.exit(process, Status::SUCCESS),
-            Act::Ended(Err((verdict, text))) => {
-                port.fail(process, verdict, text);
-                port.exit(
-                    process,
-                    if verdict == Verdict::Error { Status::Exited(1) } else { Status::ABORTED },
-                );
-            }
+            Act::Ended(Err((verdict, text))) => port.die(process, verdict, text),
         }
     }
 }

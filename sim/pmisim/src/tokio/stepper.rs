@@ -94,14 +94,14 @@ impl Stepper {
                     origin = Instant::now() - Duration::from_millis(now);
                     None
                 }
-                Turn::TimeIsUp => break Ending::Final("no message or timer is pending"),
+                Turn::TimeIsUp => break Ending::IDLE,
                 Turn::KeepsWaking => {
                     break Ending::Limit(format!("timers fired {MAX_IDLE_WAKES} times in vain"));
                 }
             };
             now = origin.elapsed().as_millis() as Millis;
             if now > MAX_TIME {
-                break Ending::Limit("the job still runs after a week of virtual time".into());
+                break Ending::overtime();
             }
             let Some((number, act)) = deed else { continue };
             let count = counts.entry(number).or_insert(0);

@@ -107,9 +107,7 @@ fn mistakes_get_the_vendors_codes() {
         assert_eq!(finished.code, Some(0), "{finished:#?}");
         writeln!(codes, "{model}\n{}", finished.stdout).unwrap();
     }
-    insta::with_settings!({ snapshot_path => "../../../../snapshots", omit_expression => true }, {
-        insta::assert_snapshot!(codes);
-    });
+    snapshot!(codes);
 }
 
 #[test]

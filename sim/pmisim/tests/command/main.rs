@@ -1,5 +1,9 @@
 //! The `pmisim` command, as scripts and people use it.
 
+#[macro_use]
+#[path = "../common/snapshot.rs"]
+mod snapshot;
+
 mod app;
 mod catalogue;
 mod cleanup;

@@ -11,9 +11,7 @@ fn the_table_marks_and_explains_what_was_not_expected() {
     let finished = pmisim(line).finish();
 
     assert_eq!(finished.code, Some(1));
-    insta::with_settings!({ snapshot_path => "../../../../snapshots", omit_expression => true }, {
-        insta::assert_snapshot!(finished.stdout);
-    });
+    snapshot!(finished.stdout);
 }
 
 #[test]

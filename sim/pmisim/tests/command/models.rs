@@ -48,9 +48,7 @@ fn bad_models_are_refused_with_the_place() {
         assert_eq!(finished.code, Some(2), "{finished:#?}");
         writeln!(errors, "$ pmisim run --model {model}\n{}", finished.stderr).unwrap();
     }
-    insta::with_settings!({ snapshot_path => "../../../../snapshots", omit_expression => true }, {
-        insta::assert_snapshot!(errors);
-    });
+    snapshot!(errors);
 }
 
 #[test]

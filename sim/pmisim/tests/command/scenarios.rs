@@ -117,5 +117,5 @@ fn bad_input_gives_status_2_the_place_and_the_nearest_word() {
         );
         shown += &format!("$ pmisim {line}\n{}\n", finished.stderr);
     }
-    insta::with_settings!({ snapshot_path => "../../../../snapshots", omit_expression => true }, { insta::assert_snapshot!(shown) });
+    snapshot!(shown);
 }

@@ -2,7 +2,7 @@
 
 use pmisim::{Rank, Verdict};
 
-use crate::{ends, exchange, scenario, snapshot, trace, with_faults};
+use crate::{ends, exchange, scenario, trace, with_faults};
 
 #[test]
 fn a_lost_request() {

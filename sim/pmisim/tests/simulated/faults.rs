@@ -2,7 +2,7 @@
 
 use pmisim::{Rank, Verdict};
 
-use crate::{ends, exchange, scenario, snapshot, trace, with_faults};
+use crate::{ends, exchange, scenario, trace, with_faults};
 
 fn position(trace: &[String], text: &str) -> usize {
     trace

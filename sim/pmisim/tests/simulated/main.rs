@@ -1,5 +1,9 @@
 //! The simulator through the library: scripted and async ranks against the one server.
 
+#[macro_use]
+#[path = "../common/snapshot.rs"]
+mod snapshot;
+
 mod calls;
 mod explanations;
 mod faults;
@@ -13,16 +17,6 @@ mod tasks;
 mod workloads;
 
 use pmisim::{Outcome, Scenario, Verdict};
-
-/// Compares with a file in the workspace's `snapshots` folder.
-macro_rules! snapshot {
-    ($($arguments:tt)*) => {
-        insta::with_settings!({ snapshot_path => "../../../../snapshots", omit_expression => true }, {
-            insta::assert_snapshot!($($arguments)*);
-        })
-    };
-}
-use snapshot;
 
 /// A scenario from the text of its file, less the first line.
 fn scenario(text: &str) -> Scenario {

@@ -3,8 +3,6 @@
 use pmisim::{Outcome, Scenario};
 use toml::{Table, Value};
 
-use crate::snapshot;
-
 const PROBES: &str = include_str!("../../../../models/probes/first.toml");
 
 /// A probe's steps stay as they are. Its `wire` stands for an opening and a closing.

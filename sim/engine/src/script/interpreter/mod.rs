@@ -273,13 +273,17 @@ impl<'s> Run<'_, 's, '_, '_> {
 
     fn exit(&mut self, status: Status) {
         self.turn.port.exit(self.turn.process, status);
-        (self.state.main.state, self.state.extra) = (State::Done, None);
+        self.stop();
     }
 
     #[cold]
     fn die(&mut self, verdict: Verdict, text: String) {
-        self.turn.port.fail(self.turn.process, verdict, text);
-        self.exit(if verdict == Verdict::Assertion { Status::ABORTED } else { Status::Exited(1) });
+        self.turn.port.die(self.turn.process, verdict, text);
+        self.stop();
+    }
+
+    fn stop(&mut self) {
+        (self.state.main.state, self.state.extra) = (State::Done, None);
     }
 
     /// A token of 0 ends a sleep or a sync; any other is the number of a read that has timed out.

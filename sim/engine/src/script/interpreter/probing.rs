@@ -135,7 +135,7 @@ impl Run<'_, '_, '_, '_> {
             close_fd: false,
         };
         let mut inherited = self.shared.script.env.clone();
-        inherited.retain(|name, _| launch.inherits(name) && !settings.cleared.0.contains(name));
+        inherited.retain(|name, _| launch.inherits(name) && !launch.clears(name));
         inherited.insert("PMI_FD".to_owned(), "3".to_owned());
         launch.environment(inherited)
     }

@@ -24,9 +24,14 @@ pub struct Plan {
     command: [Vec<String>; 2],
 }
 
+/// What runs if no scenario is named. A real program needs none.
+pub fn default_scenario(program: &[OsString]) -> Option<&'static str> {
+    program.is_empty().then_some("exchange")
+}
+
 impl Plan {
     pub fn new(name: Option<&str>, job: &JobFlags, words: &[OsString]) -> Result<Self, Problem> {
-        let (mut scenario, source) = match name.or(words.is_empty().then_some("exchange")) {
+        let (mut scenario, source) = match name.or(default_scenario(words)) {
             Some(name) => load(name)?,
             None => (Scenario::new(job.slots()), None),
         };

@@ -4,7 +4,7 @@ use pmisim::{Outcome, Rank, Scenario, Verdict};
 use pmisim_engine::printable;
 use serde_json::{Value, json};
 
-use crate::problem::Source;
+use crate::problem::{NO_VERDICT, Source};
 
 pub struct Report<'a> {
     pub scenario: &'a Scenario,
@@ -14,6 +14,15 @@ pub struct Report<'a> {
 }
 
 impl Report<'_> {
+    /// The command's exit status.
+    pub fn status(&self) -> u8 {
+        match self.outcome.verdict {
+            _ if self.scenario.expect.is_met_by(self.outcome) => 0,
+            Verdict::Unknown => NO_VERDICT,
+            _ => 1,
+        }
+    }
+
     pub fn text(&self) -> String {
         let (mut outcome, expect) = (self.outcome.clone(), &self.scenario.expect);
         for event in &mut outcome.events {

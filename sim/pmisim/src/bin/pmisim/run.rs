@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use pmisim::{Expectation, Outcome, Scenario, TraceEntry, Verdict};
+use pmisim::{Expectation, Outcome, Scenario, TraceEntry};
 
 use crate::interrupt;
 use crate::job::JobFlags;
 use crate::plan::Plan;
-use crate::problem::{NO_VERDICT, Problem, cannot_write};
+use crate::problem::{Problem, cannot_write};
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Exit status: 0 for the expected verdict, 1 for another, 2 for bad input, \
@@ -61,11 +61,7 @@ pub fn run(args: Args) -> Result<u8, Problem> {
     {
         return Err(Problem::usage(format_args!("cannot write the trace: {error}")));
     }
-    Ok(match outcome.verdict {
-        _ if plan.scenario.expect.is_met_by(&outcome) => 0,
-        Verdict::Unknown => NO_VERDICT,
-        _ => 1,
-    })
+    Ok(report.status())
 }
 
 fn open_trace(path: &Path, json: bool) -> Result<Box<dyn Write>, Problem> {

@@ -11,7 +11,7 @@ use pmisim::{Model, Outcome, Verdict};
 
 use crate::interrupt;
 use crate::job::{JobFlags, load, variable};
-use crate::plan::Plan;
+use crate::plan::{Plan, default_scenario};
 use crate::problem::{NO_VERDICT, Problem, cannot_write};
 
 const MAX_CELLS: usize = 100_000;
@@ -46,7 +46,6 @@ pub struct Args {
     job: JobFlags,
 }
 
-#[derive(Clone)]
 struct Row<'a> {
     scenario: Option<&'a str>,
     /// The value of each `--vary`.
@@ -63,7 +62,7 @@ struct Cell<'a> {
 
 struct Run {
     verdict: Verdict,
-    is_expected: bool,
+    status: u8,
     summary: String,
     remarks: Vec<String>,
     text: String,
@@ -106,7 +105,7 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
 }
 
 impl Args {
-    /// Each is read once here, so that a mistake is not repeated in every cell.
+    /// Each is checked here, so that a mistake is not repeated in every cell.
     fn models(&self) -> Result<Vec<Option<&str>>, Problem> {
         let mut models = Vec::new();
         for name in self.models.iter().chain(&self.job.model).map(|name| name.trim()) {
@@ -132,7 +131,7 @@ impl Args {
             rows.push(Row { scenario: Some(name), choices: Vec::new() });
         }
         if rows.is_empty() {
-            let scenario = self.programs.is_empty().then_some("exchange");
+            let scenario = default_scenario(&self.programs);
             rows.push(Row { scenario, choices: Vec::new() });
         }
         JobFlags { model: None, ..self.job.clone() }.apply(&mut pmisim::Scenario::default())?;
@@ -190,11 +189,10 @@ fn is_variable(name: &str) -> bool {
 impl Run {
     fn new(plan: &Plan, outcome: Outcome) -> Self {
         let report = plan.report(&outcome);
-        let (text, json) = (report.text(), report.json());
-        let is_expected = plan.scenario.expect.is_met_by(&outcome);
+        let (status, text, json) = (report.status(), report.text(), report.json());
         Self {
             verdict: outcome.verdict,
-            is_expected,
+            status,
             summary: outcome.summary,
             remarks: outcome.remarks,
             text,
@@ -206,10 +204,6 @@ impl Run {
 impl Cell<'_> {
     /// As `pmisim run` would exit.
     fn status(&self) -> u8 {
-        match &self.result {
-            Ok(run) if run.is_expected => 0,
-            Ok(run) if run.verdict != Verdict::Unknown => 1,
-            _ => NO_VERDICT,
-        }
+        self.result.as_ref().map_or(NO_VERDICT, |run| run.status)
     }
 }

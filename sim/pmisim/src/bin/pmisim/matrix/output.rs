@@ -102,7 +102,7 @@ impl Cell<'_> {
 
     fn word(&self) -> String {
         match &self.result {
-            Ok(run) if run.is_expected => run.verdict.to_string(),
+            Ok(run) if run.status == 0 => run.verdict.to_string(),
             Ok(run) => format!("{}!", run.verdict),
             Err(_) => "broken!".to_owned(),
         }
