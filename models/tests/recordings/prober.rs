@@ -72,7 +72,7 @@ impl<'p> Prober<'p> {
 
 impl Ranks for Prober<'_> {
     fn launch(&mut self, launch: &Launch<'_>) -> Result<(), String> {
-        let identity = launch.jobs.identity(launch.process);
+        let identity = launch.jobs.told(launch.process);
         let app = &launch.jobs.job_of(launch.process).apps[identity.appnum as usize];
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let role = text(&app.program).replace("<dir>/", "");

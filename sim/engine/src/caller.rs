@@ -1,15 +1,16 @@
 //! A simulated process's end of its connection: the client, with the cluster's checks around it.
 //! Scripts and async ranks both call through this.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use pmisim_proto::client::{Client, Error, Hello, Pending};
-use pmisim_proto::server::Lane;
-use pmisim_proto::wire::{Decoder, Frame};
-use pmisim_proto::{Answer, Call, Envelope, ProcessId, Reply, Request};
+use pmisim_proto::client::{Client, Error, Hello, Pending, next_write, read_replies};
+use pmisim_proto::server::{Awaited, Lane, Wait};
+use pmisim_proto::wire::{Decoder, Frame, Quoted, Wire};
+use pmisim_proto::{Answer, Call, Envelope, ProcessId, Reply, Request, Settings};
 
 use crate::oracle::Ticket;
-use crate::{Input, Launch, Port, Verdict};
+use crate::{Activity, Input, Launch, Port, Verdict};
 
 /// What a rank can ask of its client.
 #[derive(Debug)]
@@ -47,6 +48,94 @@ pub(crate) struct Turn<'t, 'p, 'a> {
     pub process: ProcessId,
     pub port: &'t mut Port<'p, 'a>,
     pub out: &'t mut Vec<u8>,
+    pub loose_ends: &'t mut LooseEnds,
+}
+
+/// What flawed clients have left undone. It is kept for all ranks together, so that sound ones pay
+/// nothing for it.
+#[derive(Debug, Default)]
+pub(crate) struct LooseEnds {
+    /// The rest of each request that is partly written, by the token of its timer.
+    unwritten: BTreeMap<(ProcessId, u64), Vec<u8>>,
+    timers: u64,
+    /// The last bytes that each process has read and lost.
+    lost: BTreeMap<ProcessId, Vec<u8>>,
+}
+
+/// Sets the timers of unfinished writes apart from those of ranks.
+const WRITE_TIMER: u64 = 1 << 63;
+
+impl LooseEnds {
+    pub fn note_lost(&mut self, process: ProcessId, lost: Option<Vec<u8>>) {
+        if let Some(lost) = lost {
+            self.lost.insert(process, lost);
+        }
+    }
+
+    /// The waits for replies that have come and been lost, of which the server knows nothing.
+    pub fn waits(&self, activity: impl Fn(ProcessId) -> Activity) -> Vec<Wait> {
+        let wait = |(&process, lost): (&ProcessId, &Vec<u8>)| {
+            let Activity::Calling { call, .. } = activity(process) else { return None };
+            let why = format!(
+                "the client takes one read for one reply, and lost {}, which came with another",
+                Quoted(lost)
+            );
+            let (place, waiting) = (call.to_string(), vec![process]);
+            Some(Wait { call, place, waiting, on: Awaited::Ignored(why) })
+        };
+        self.lost.iter().filter_map(wait).collect()
+    }
+}
+
+impl Turn<'_, '_, '_> {
+    /// Writes the request in `out`, or as much of it as the client writes at once.
+    #[inline]
+    fn write(&mut self, call: Call, wire: Wire) {
+        let length = next_write(self.out, call, wire, self.port.settings);
+        if !self.loose_ends.unwritten.is_empty() {
+            self.check_crossing(call);
+        }
+        self.port.send(self.process, call, &self.out[..length]);
+        if length < self.out.len() {
+            self.write_later(self.out[length..].to_vec());
+        }
+    }
+
+    #[cold]
+    fn write_later(&mut self, rest: Vec<u8>) {
+        self.loose_ends.timers += 1;
+        let token = WRITE_TIMER | self.loose_ends.timers;
+        self.loose_ends.unwritten.insert((self.process, token), rest);
+        self.port.nudge(self.process, token);
+    }
+
+    /// Goes on with a request, if `input` is its timer.
+    #[inline]
+    pub fn resume_write(&mut self, input: Input<'_>) {
+        if let Input::Wake(token) = input
+            && let Some(mut part) = self.loose_ends.unwritten.remove(&(self.process, token))
+        {
+            let rest =
+                part.split_off(next_write(&part, Call::Spawn, Wire::One, self.port.settings));
+            // Faults have met the request at its first write.
+            self.port.network.send(Lane::Request(self.process), Call::Other, &part, self.port.jobs);
+            if !rest.is_empty() {
+                self.write_later(rest);
+            }
+        }
+    }
+
+    /// What the server makes of mixed requests is only an echo of this.
+    #[cold]
+    fn check_crossing(&mut self, call: Call) {
+        let own = (self.process, 0)..=(self.process, u64::MAX);
+        if self.loose_ends.unwritten.range(own).next().is_some() {
+            let text = format!(
+                "wrote a {call} request into the middle of another thread's spawn, as its client has no lock"
+            );
+            self.port.fail(self.process, Verdict::Error, text);
+        }
+    }
 }
 
 impl Flight {
@@ -118,7 +207,7 @@ impl Caller {
                 pending
             }
         };
-        turn.port.send(turn.process, pending.call(), turn.out);
+        turn.write(pending.call(), self.client.wire());
         Ok(Flight { pending, ticket, opens })
     }
 
@@ -147,7 +236,7 @@ impl Caller {
         let result = self.client.handle_reply(&mut flight.pending, answer, turn.out);
         if !turn.out.is_empty() {
             turn.port.network.delay(Lane::Request(turn.process), flight.pending.pause());
-            turn.port.send(turn.process, flight.pending.call(), turn.out);
+            turn.write(flight.pending.call(), self.client.wire());
         }
         let result = result?;
         match &result {
@@ -176,31 +265,38 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    /// Gives the process a turn.
+    /// Gives the process a turn. Returns the bytes that its client has lost.
     #[inline]
-    pub fn pump(&mut self, input: Input<'_>, reader: &mut impl Reader) {
+    pub fn pump(
+        &mut self,
+        input: Input<'_>,
+        settings: &Settings,
+        reader: &mut impl Reader,
+    ) -> Option<Vec<u8>> {
         let bytes = if let Input::Bytes(bytes) = input { bytes } else { &[] };
         self.closed |= input == Input::Closed;
         let mut reading = reader.run();
         let fed = if reading {
-            self.decoder.feed(bytes, |frame| {
+            read_replies(&mut self.decoder, bytes, settings, |frame| {
                 reader.take(Ok(frame));
                 reading = reader.run();
                 if reading { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             })
         } else if bytes.is_empty() {
-            Ok(())
+            Ok(None)
         } else {
-            self.decoder.hold(bytes)
+            self.decoder.hold(bytes).map(|()| None)
         };
-        if let Err(error) = fed {
+        let lost = fed.unwrap_or_else(|error| {
             (self.decoder, self.closed) = (Decoder::default(), true);
             reader.take(Err(Error::Wire(error)));
             reading = reader.run();
-        }
+            None
+        });
         while reading && self.closed {
             reader.take(Err(Error::Closed));
             reading = reader.run();
         }
+        lost
     }
 }

@@ -47,11 +47,11 @@ impl<'p> Port<'p, '_> {
         let (truth, Identity { rank, size, appnum }) = (self.jobs.identity(process), believed);
         let appnum = if appnum == Identity::NO_APPNUM { truth.appnum } else { appnum };
         if (Identity { rank, size, appnum }) != truth {
-            self.fail(
-                process,
-                Verdict::Wrong,
-                format!("takes itself for rank {rank} of {size}, in program {appnum}"),
-            );
+            let mut text = format!("takes itself for rank {rank} of {size}, in program {appnum}");
+            if rank != truth.rank && rank == self.jobs.told(process).rank {
+                text += ", as its proxy counts ranks as if earlier jobs had taken no slots";
+            }
+            self.fail(process, Verdict::Wrong, text);
         }
     }
 

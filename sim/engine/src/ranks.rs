@@ -69,9 +69,9 @@ impl<'a> Launch<'a> {
             self.changed(name)
                 .map(|value| value.and_then(|text| text.parse().ok()).unwrap_or(absent))
         };
-        let truth = self.jobs.identity(self.process);
-        let size = read("PMI_SIZE", 1).map_or(truth.size, |size| size.min(MAX_PROCESSES));
-        Identity { rank: read("PMI_RANK", 0).map_or(truth.rank, Rank), size, ..truth }
+        let told = self.jobs.told(self.process);
+        let size = read("PMI_SIZE", 1).map_or(told.size, |size| size.min(MAX_PROCESSES));
+        Identity { rank: read("PMI_RANK", 0).map_or(told.rank, Rank), size, ..told }
     }
 
     /// The variables that a launcher gives a rank, `PMI_FD` aside.

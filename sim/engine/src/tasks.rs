@@ -10,13 +10,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use pmisim_proto::client::{Error, Hello};
+use pmisim_proto::client::{Error, Hello, decode_reply};
+use pmisim_proto::server::{Jobs, Wait};
 use pmisim_proto::wire::Frame;
 use pmisim_proto::{
-    Answer, Group, Identity, JobId, ProcessId, Rank, Reply, Request, Spawn, Status, Text, Version,
+    Answer, Group, Identity, JobId, ProcessId, Rank, Request, Spawn, Status, Text, Version,
 };
 
-use crate::caller::{Caller, Flight, Inbox, Operation, Reader, Turn};
+use crate::caller::{Caller, Flight, Inbox, LooseEnds, Operation, Reader, Turn};
 use crate::{Activity, Input, Launch, Millis, Port, Ranks, Verdict, printable};
 
 /// An async rank's PMI connection. Calls that are joined run as threads on it.
@@ -146,6 +147,7 @@ pub(crate) struct Tasks<Main, Future> {
     main: Main,
     processes: Vec<Option<(Inbox, Task<Future>)>>,
     out: Vec<u8>,
+    loose_ends: LooseEnds,
 }
 
 struct Task<Future> {
@@ -167,7 +169,7 @@ impl Wake for Woken {
 
 impl<Main, Future> Tasks<Main, Future> {
     pub fn new(main: Main) -> Self {
-        Self { main, processes: Vec::new(), out: Vec::new() }
+        Self { main, processes: Vec::new(), out: Vec::new(), loose_ends: LooseEnds::default() }
     }
 }
 
@@ -191,7 +193,10 @@ impl<Main: Fn(Pmi) -> F, F: Future<Output = Result<(), Error>>> Ranks for Tasks<
         {
             task.finish(at, Ok(Answer::Done));
         }
-        inbox.pump(input, &mut (task, Turn { process, port, out: &mut self.out }));
+        let mut turn = Turn { process, port, out: &mut self.out, loose_ends: &mut self.loose_ends };
+        turn.resume_write(input);
+        let lost = inbox.pump(input, turn.port.settings, &mut (task, turn));
+        self.loose_ends.note_lost(process, lost);
     }
 
     fn kill(&mut self, process: ProcessId) -> Status {
@@ -206,6 +211,10 @@ impl<Main: Fn(Pmi) -> F, F: Future<Output = Result<(), Error>>> Ranks for Tasks<
             None if open.count() > 0 => Activity::Busy("asleep"),
             None => Activity::Waiting("awaiting a future that the cluster does not drive"),
         }
+    }
+
+    fn waits(&self, _: &Jobs) -> Vec<Wait> {
+        self.loose_ends.waits(|process| self.activity(process))
     }
 }
 
@@ -262,7 +271,7 @@ impl<F: Future<Output = Result<(), Error>>> Reader for (&mut Task<F>, Turn<'_, '
 
     fn take(&mut self, message: Result<Frame<'_>, Error>) {
         let (task, turn) = self;
-        let error = match message.and_then(|frame| Reply::decode(frame).map_err(Error::Wire)) {
+        let error = match message.and_then(|frame| decode_reply(frame, turn.port.settings)) {
             Ok((envelope, reply)) => {
                 let flights = task
                     .open
@@ -278,6 +287,10 @@ impl<F: Future<Output = Result<(), Error>>> Reader for (&mut Task<F>, Turn<'_, '
                     return;
                 }
                 Error::Unexpected(reply.call)
+            }
+            Err(error @ Error::Overflow { .. }) => {
+                turn.port.die(turn.process, Verdict::Crash, format!("crashed: {error}"));
+                return (task.future, task.open) = (None, Vec::new());
             }
             Err(error) => error,
         };

@@ -7,10 +7,10 @@ use std::ops::ControlFlow;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use pmisim_proto::client::{Client, Error, Hello, Pending};
+use pmisim_proto::client::{Client, Error, Hello, Pending, decode_reply, read_replies};
 use pmisim_proto::settings::LibraryFiles;
 use pmisim_proto::wire::Decoder;
-use pmisim_proto::{Answer, Rank, Reply, Request, Version};
+use pmisim_proto::{Answer, Rank, Request, Version};
 
 use crate::link::Link;
 use crate::model::settings;
@@ -142,14 +142,18 @@ impl Session {
                 self.link.write(&std::mem::take(&mut out)).map_err(|_| Error::Closed)?;
             }
             self.link.read(&mut read).map_err(|_| Error::Closed)?;
-            let fed = self.decoder.feed(&read, |frame| {
-                result = match Reply::decode(frame) {
+            let fed = read_replies(&mut self.decoder, &read, settings(), |frame| {
+                result = match decode_reply(frame, settings()) {
                     Ok((envelope, reply)) if pending.accepts(envelope, &reply) => {
                         let result = self.client.handle_reply(&mut pending, reply.answer, &mut out);
                         result.map(|result| result.map(Answer::into_owned))
                     }
                     Ok((_, reply)) => Some(Err(Error::Unexpected(reply.call))),
-                    Err(error) => Some(Err(Error::Wire(error))),
+                    Err(error @ Error::Overflow { .. }) => {
+                        complain(error);
+                        std::process::abort()
+                    }
+                    Err(error) => Some(Err(error)),
                 };
                 if result.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             });

@@ -59,6 +59,11 @@ pub(crate) fn blocks(nodes: &[NodeId]) -> Vec<u8> {
     vector(blocks.iter().map(Block::text))
 }
 
+/// The mapping that gives each of `size` ranks a node of its own.
+pub(crate) fn apart(size: u32) -> Vec<u8> {
+    vector([Block { first: 0, nodes: size, ranks: 1 }.text()].into_iter())
+}
+
 /// The mapping with lone ranks and repeated parts. A part can repeat where a node that starts a
 /// block comes again.
 pub(crate) fn repeats(nodes: &[NodeId]) -> Vec<u8> {

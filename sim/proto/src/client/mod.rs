@@ -1,9 +1,11 @@
 //! The client: turns calls into requests, and replies into results.
 
+mod flaws;
 mod library;
 
 use std::fmt;
 
+pub use flaws::{decode_reply, next_write, read_replies};
 pub(crate) use library::LIBRARY_FIELD;
 use library::{POLLS, check_function, local_key};
 
@@ -101,6 +103,13 @@ pub enum Error {
     Forbidden(u8),
     /// The library allows a rank only so many puts.
     TooManyPuts(usize),
+    /// A value has overrun the client's buffer, which the process does not survive.
+    Overflow {
+        /// The value's bytes.
+        length: usize,
+        /// The buffer's.
+        buffer: usize,
+    },
     /// The server offers this other major version.
     Version(Version),
     /// The value is not a binary value.
@@ -126,6 +135,9 @@ impl fmt::Display for Error {
                 write!(f, "the library allows no {} in a value", Quoted(&[*byte]))
             }
             Self::TooManyPuts(most) => write!(f, "the library allows a rank {most} puts"),
+            Self::Overflow { length, buffer } => {
+                write!(f, "a value of {length} bytes overran the client's buffer of {buffer}")
+            }
             Self::Version(version) => write!(f, "the server offers only PMI-{version}"),
             Self::NotBinary => write!(f, "the value is not in the binary encoding"),
             Self::Wire(error) => write!(f, "the server sent {error}"),
@@ -423,8 +435,9 @@ impl Client {
         None
     }
 
+    /// The format in which requests go out.
     #[inline]
-    fn wire(&self) -> Wire {
+    pub fn wire(&self) -> Wire {
         if self.is_private { self.api } else { self.version.wire() }
     }
 

@@ -33,6 +33,8 @@ pub(super) enum Up<'a> {
     /// The first of them has called init.
     Joined(JobId),
     Put(JobId, Text<'a>, Text<'a>),
+    /// Ends puts that come ahead of a barrier.
+    Flushed(JobId),
     /// All of a barrier's ranks here have entered it.
     Enter(JobId, BarrierKey),
     /// A rank has passed a fence that returns at once.
@@ -87,6 +89,7 @@ impl Sender {
                 w = about(out, "put", *job, |w| w.text("key", key).text("value", value))
             }
             Up::Enter(job, key) => w = about(out, "enter", *job, |w| write_barrier(key, w)),
+            Up::Flushed(job) => w = about(out, "flushed", *job, |w| w),
             Up::Done(job) => w = about(out, "done", *job, |w| w),
             Up::Fenced(process) | Up::Quit(process) => {
                 let command: &[u8] = if let Up::Quit(_) = message { b"quit" } else { b"fenced" };
@@ -169,6 +172,7 @@ impl<'a> Up<'a> {
             b"enter" => Self::Enter(job, read_barrier(&f, group)?),
             b"launched" => Self::Launched(job, f.pick(["ok"])[0].is_true()),
             b"joined" => Self::Joined(job),
+            b"flushed" => Self::Flushed(job),
             b"done" => Self::Done(job),
             b"fenced" => Self::Fenced(process),
             b"quit" => Self::Quit(process),

@@ -140,7 +140,7 @@ impl Facts<'_> {
                 let sizes: Vec<_> = job.apps.iter().map(|app| app.size.to_string()).collect();
                 return text(sizes.join(",").as_bytes());
             }
-            Hole::Rank => jobs.identity(self.process).rank.0.into(),
+            Hole::Rank => jobs.told(self.process).rank.0.into(),
             Hole::NodeId => node.0.into(),
             Hole::Size => job.size().into(),
             Hole::Appnum => jobs.identity(self.process).appnum.into(),

@@ -1,7 +1,9 @@
 //! The nodes of a cluster, and how ranks are dealt to them.
 
+use std::collections::BTreeMap;
+
 use crate::settings::Placement;
-use crate::{App, NodeId};
+use crate::{App, NodeId, Rank};
 
 /// Nodes with some slots each. Ranks fill a node's slots, then the next node's, and wrap round.
 /// A spawned job goes on where the last one stopped.
@@ -37,7 +39,7 @@ impl Hosts {
     /// Named nodes with their slots, at least one of each. A repeated name is the same node.
     pub fn named(hosts: &[(String, u32)]) -> Self {
         assert!(!hosts.is_empty() && hosts.iter().all(|host| host.1 > 0), "a node needs a slot");
-        let (mut names, mut nodes) = (Vec::new(), std::collections::BTreeMap::new());
+        let (mut names, mut nodes) = (Vec::new(), BTreeMap::new());
         let mut node = |name: &String| {
             *nodes.entry(name.clone()).or_insert_with(|| {
                 names.push(name.clone());
@@ -107,6 +109,36 @@ impl Hosts {
     /// Where dealing stands: the turn, and how many of its slots are taken.
     pub(super) fn position(&self) -> (usize, u32) {
         (self.turn, self.dealt)
+    }
+
+    /// The ranks that proxies count for `size` processes dealt from `position` on. They take the job
+    /// to start at the first slot of the first node that it has.
+    pub(super) fn recount(&self, (mut turn, mut dealt): (usize, u32), size: usize) -> Vec<Rank> {
+        // By turn: how many processes it has, and then how many slots come before it.
+        let mut used = BTreeMap::<usize, u32>::new();
+        let mut places = Vec::with_capacity(size);
+        for _ in 0..size {
+            let count = used.entry(turn).or_default();
+            places.push((turn, *count));
+            (*count, dealt) = (*count + 1, dealt + 1);
+            if dealt == self.turns[turn].1 {
+                (turn, dealt) = ((turn + 1) % self.turns.len(), 0);
+            }
+        }
+        let mut round = 0_u32;
+        for (&turn, before) in &mut used {
+            (*before, round) = (round, round.saturating_add(self.turns[turn].1));
+        }
+        let rank = |(turn, nth): (usize, u32)| {
+            let slots = self.turns[turn].1;
+            Rank(
+                (nth / slots)
+                    .saturating_mul(round)
+                    .saturating_add(used[&turn])
+                    .saturating_add(nth % slots),
+            )
+        };
+        places.into_iter().map(rank).collect()
     }
 
     /// The slots of `nodes`, which ascend: those left in the round that had come to `position`, if it

@@ -3,7 +3,7 @@
 use std::ops::{Index, Range};
 
 use super::Hosts;
-use crate::settings::{Mapping, MappingNodes};
+use crate::settings::{Mapping, MappingNodes, Numbering, Placement};
 use crate::wire::{MAX_MESSAGE, integer};
 use crate::{App, Identity, JobId, NodeId, ProcessId, Rank, Settings, mapping};
 
@@ -47,9 +47,14 @@ pub struct Job {
     app_ends: Vec<u32>,
     /// The processes, sorted by node.
     by_node: Vec<ProcessId>,
-    /// Each node's part of `by_node` and its number in the mapping, sorted by node.
-    shares: Vec<(NodeId, Range<usize>, NodeId)>,
+    /// Sorted by node.
+    shares: Vec<Share>,
+    /// The rank that each process is told. Empty if that is its own.
+    told: Vec<Rank>,
 }
+
+/// A node, its part of a job's `by_node`, and its number in the mapping.
+type Share = (NodeId, Range<usize>, NodeId);
 
 impl Jobs {
     pub(super) fn new(hosts: Hosts, prefix: &str) -> Self {
@@ -74,13 +79,68 @@ impl Jobs {
             *end += app.size;
             Some(*end)
         });
-        let app_ends = ends.collect();
+        let app_ends: Vec<_> = ends.collect();
+        let is_placed_by_hand =
+            apps.iter().any(|app| app.info("host").or(app.info("hosts")).is_some());
+        let recounts = settings.numbering == Numbering::FromSlots
+            && settings.placement == Placement::Continued
+            && position != (0, 0)
+            && !is_placed_by_hand;
+        let mut told =
+            if recounts { self.hosts.recount(position, nodes.len()) } else { Vec::new() };
+        // Ranks that only change places make a sound job, in which just the mapping can be wrong.
+        let swaps =
+            if is_reordering(&told, &app_ends) { std::mem::take(&mut told) } else { vec![] };
+        let dealt = nodes[..swaps.len()].to_vec();
+        swaps.iter().zip(dealt).for_each(|(rank, node)| nodes[rank.index()] = node);
+
         self.seats.extend(nodes.iter().map(|&node| Seat { job: id, node }));
+        let (by_node, mut shares) = self.share_out(first, &mut nodes, settings);
+        if !swaps.is_empty() {
+            nodes = swaps.iter().map(|rank| nodes[rank.index()]).collect();
+            // No rank can tell that nodes have swapped their numbers.
+            for share in &mut shares {
+                share.2 = nodes[(by_node[share.1.start].0 - first) as usize];
+            }
+        }
+        let mapping = match settings.mapping {
+            Mapping::Shortened => mapping::encode(&nodes, settings.value_max as usize - 1),
+            Mapping::Repeats => Some(mapping::repeats(&nodes)),
+            Mapping::Slots if !is_placed_by_hand => {
+                let used: Vec<_> = shares.iter().map(|share| share.0).collect();
+                Some(mapping::slots(self.hosts.slots_from(position, &used)))
+            }
+            Mapping::NodePerRank => Some(mapping::apart(nodes.len() as u32)),
+            Mapping::Blocks | Mapping::Slots => Some(mapping::blocks(&nodes)),
+        };
+        let mapping = mapping.filter(|text| text.len() <= MAX_MESSAGE / 2);
+        let (kvsname, first) = (format!("{}{id}", self.prefix).into_bytes(), ProcessId(first));
+        self.jobs.push(Job {
+            kvsname,
+            apps,
+            parent,
+            mapping,
+            first,
+            app_ends,
+            by_node,
+            shares,
+            told,
+        });
+        id
+    }
+
+    /// Sorts the processes from `first` on by node, and gives each its node's number in the mapping.
+    fn share_out(
+        &self,
+        first: u32,
+        numbers: &mut [NodeId],
+        settings: &Settings,
+    ) -> (Vec<ProcessId>, Vec<Share>) {
         let node_of = |process: &ProcessId| self.seats[process.index()].node;
         let mut by_node: Vec<_> = (first..self.process_count()).map(ProcessId).collect();
         by_node.sort_by_key(node_of);
 
-        let mut shares: Vec<(NodeId, Range<usize>, NodeId)> = Vec::new();
+        let mut shares: Vec<Share> = Vec::new();
         for locals in by_node.chunk_by(|a, b| node_of(a) == node_of(b)) {
             let start = shares.last().map_or(0, |share| share.1.end);
             shares.push((node_of(&locals[0]), start..start + locals.len(), NodeId(0)));
@@ -92,25 +152,10 @@ impl Jobs {
             let renumbers = settings.mapping_nodes == MappingNodes::PerJob
                 && settings.mapping != Mapping::Slots;
             share.2 = if renumbers { NodeId(number as u32) } else { share.0 };
-            by_node[share.1.clone()].iter().for_each(|p| nodes[(p.0 - first) as usize] = share.2);
+            by_node[share.1.clone()].iter().for_each(|p| numbers[(p.0 - first) as usize] = share.2);
         }
         shares.sort_by_key(|share| share.0);
-
-        let is_placed_by_hand =
-            apps.iter().any(|app| app.info("host").or(app.info("hosts")).is_some());
-        let mapping = match settings.mapping {
-            Mapping::Shortened => mapping::encode(&nodes, settings.value_max as usize - 1),
-            Mapping::Repeats => Some(mapping::repeats(&nodes)),
-            Mapping::Slots if !is_placed_by_hand => {
-                let used: Vec<_> = shares.iter().map(|share| share.0).collect();
-                Some(mapping::slots(self.hosts.slots_from(position, &used)))
-            }
-            Mapping::Blocks | Mapping::Slots => Some(mapping::blocks(&nodes)),
-        };
-        let mapping = mapping.filter(|text| text.len() <= MAX_MESSAGE / 2);
-        let (kvsname, first) = (format!("{}{id}", self.prefix).into_bytes(), ProcessId(first));
-        self.jobs.push(Job { kvsname, apps, parent, mapping, first, app_ends, by_node, shares });
-        id
+        (by_node, shares)
     }
 
     /// The number of jobs.
@@ -150,6 +195,20 @@ impl Jobs {
         let appnum = job.app_ends.partition_point(|&end| end <= rank.0) as u32;
         Identity { rank, size: job.size(), appnum }
     }
+
+    /// The same as its proxy tells it, which may have counted the ranks in its own way.
+    #[inline]
+    pub fn told(&self, process: ProcessId) -> Identity {
+        let identity = self.identity(process);
+        let told = self.job_of(process).told.get(identity.rank.index());
+        Identity { rank: told.copied().unwrap_or(identity.rank), ..identity }
+    }
+}
+
+/// Whether `told`, whose ranks all differ, gives each program the ranks that it should have.
+fn is_reordering(told: &[Rank], app_ends: &[u32]) -> bool {
+    let app = |rank: u32| app_ends.partition_point(|&end| end <= rank);
+    (0..).zip(told).all(|(own, told)| app(own) == app(told.0))
 }
 
 impl Index<JobId> for Jobs {
@@ -201,7 +260,7 @@ impl Job {
     }
 
     #[inline]
-    fn share(&self, node: NodeId) -> Option<&(NodeId, Range<usize>, NodeId)> {
+    fn share(&self, node: NodeId) -> Option<&Share> {
         self.shares.binary_search_by_key(&node, |share| share.0).ok().map(|at| &self.shares[at])
     }
 }

@@ -83,6 +83,11 @@ choices! {
         WholeRead,
         /// One for each read. One that came with it is left lying, and the next read garbles it.
         OnePerRead,
+        /// From one buffer for all ranks of a node, each request for the rank that was read last.
+        SharedBuffer,
+        /// From a stream, but no other rank of the node is read until a request that has begun is
+        /// whole.
+        OneRankAtATime,
     }
     /// What a field separator does within a value.
     Separator {
@@ -214,6 +219,8 @@ choices! {
         Repeats,
         /// As the free slots of the job's nodes, then one round of all their slots.
         Slots,
+        /// As if each rank had a node to itself.
+        NodePerRank,
     }
     /// See [`Settings::mapping_nodes`](super::Settings::mapping_nodes).
     MappingNodes {
@@ -237,6 +244,13 @@ choices! {
         Queued,
         /// It counts entries, whoever makes them and for whatever group, and releases every rank.
         Counted,
+    }
+    /// See [`Settings::send_check`](super::Settings::send_check).
+    SendCheck {
+        /// A success.
+        Succeeds,
+        /// A failure, as it miscounts the bytes. It tries five times, and then brings a teardown.
+        Miscounts,
     }
     /// See [`Settings::fence`](super::Settings::fence).
     Fence {
@@ -267,6 +281,14 @@ choices! {
         EveryNode,
         /// All on the first node.
         OneNode,
+    }
+    /// See [`Settings::numbering`](super::Settings::numbering).
+    Numbering {
+        /// The one that the root has dealt it.
+        AsDealt,
+        /// One that it counts from the slots of the job's nodes as if all were free, which
+        /// `continued` placement does not.
+        FromSlots,
     }
     /// See [`Settings::spawn_reply`](super::Settings::spawn_reply).
     SpawnReply {
@@ -372,6 +394,28 @@ choices! {
         Pmi2,
         /// PMI-1. A node attribute is a key under the local prefix, and waiting for it polls.
         Pmi1,
+    }
+    /// See [`Settings::reply_reading`](super::Settings::reply_reading).
+    ReplyReading {
+        /// From a stream, however it is chunked.
+        Stream,
+        /// It reads until one is whole, and what came with that is lost.
+        FirstOfRead,
+    }
+    /// See [`Settings::value_end`](super::Settings::value_end).
+    ValueEnd {
+        /// Before the next field.
+        NextField,
+        /// At the end of the line, so that it may hold anything.
+        Line,
+    }
+    /// See [`Settings::thread_lock`](super::Settings::thread_lock).
+    ThreadLock {
+        /// A lock, so each is written whole.
+        Held,
+        /// Nothing. A PMI-1 spawn takes a write for each argument, and other threads' writes can
+        /// come between. The C library keeps its lock.
+        Missing,
     }
     /// See [`Settings::spawn_info`](super::Settings::spawn_info).
     SpawnInfo {

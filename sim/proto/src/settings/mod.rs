@@ -154,6 +154,10 @@ settings! {
     remote_visibility: RemoteVisibility = RemoteVisibility::OnEntry,
     /// Who serves PMI-2's puts, fences and gets.
     pmi2_store: Pmi2Store = Pmi2Store::Proxy,
+    /// A proxy that holds this many new keys sends them to the root, without waiting for a barrier.
+    flush_after: Limit = Limit::NONE,
+    /// The most keys that the root has room for in one such flush or barrier. It crashes on more.
+    longest_flush: Limit = Limit::NONE,
     /// What a second put of a key does.
     rewrite: Rewrite = Rewrite::LastWins,
     /// What it does under PMI-2, if that is not the `same`.
@@ -183,6 +187,8 @@ settings! {
 
     /// How a proxy tells that its ranks have entered a barrier.
     barrier: Barrier = Barrier::ByRank,
+    /// What it makes of a send that has carried its entry to the root.
+    send_check: SendCheck = SendCheck::Succeeds,
     /// What follows a barrier whose group lacks the caller, or has a rank that the job lacks.
     bad_group: Reaction = Reaction::Refuse,
     /// What follows a barrier whose group lists one rank.
@@ -203,6 +209,8 @@ settings! {
 
     /// How ranks are dealt to nodes.
     placement: Placement = Placement::Continued,
+    /// Which rank a proxy tells each process that it has.
+    numbering: Numbering = Numbering::AsDealt,
     /// When a spawn is answered.
     spawn_reply: SpawnReply = SpawnReply::AfterLaunch,
     /// What follows when a spawned program cannot be started.
@@ -232,6 +240,8 @@ settings! {
     abort_status: Own = Own(None),
     /// Its status after a teardown.
     teardown_status: Status = Status::Exited(1),
+    /// Whether a teardown for what a rank sends while its job is being ended sets the exit status.
+    late_teardown: Counts = Counts::Ignored,
     /// When the root notices that a proxy has died.
     lost_proxy: LostProxy = LostProxy::AtOnce,
     /// The launcher's status then.
@@ -260,6 +270,14 @@ settings! {
     stubbed: Symbols = Symbols::default(),
     /// What the library's PMI-2 calls send.
     pmi2_calls: Pmi2Calls = Pmi2Calls::Pmi2,
+    /// How the client cuts replies out of what it reads.
+    reply_reading: ReplyReading = ReplyReading::Stream,
+    /// Where it takes the value in a PMI-1 get's reply to end.
+    value_end: ValueEnd = ValueEnd::NextField,
+    /// The size of its buffer for a value and a NUL, whatever is advertised. It crashes on more.
+    value_buffer: Limit = Limit::NONE,
+    /// What keeps its threads' requests apart.
+    thread_lock: ThreadLock = ThreadLock::Held,
     /// How `PMI2_Job_Spawn` takes its keys and values.
     spawn_info: SpawnInfo = SpawnInfo::Keyvals,
     /// The order of the results of `PMI_Allgather`.

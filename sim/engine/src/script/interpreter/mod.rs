@@ -4,7 +4,7 @@ mod probing;
 
 use std::ops::Range;
 
-use pmisim_proto::client::Error;
+use pmisim_proto::client::{Error, decode_reply};
 use pmisim_proto::server::{Jobs, Wait};
 use pmisim_proto::settings::LibraryFiles;
 use pmisim_proto::wire::{Frame, Quoted};
@@ -17,13 +17,14 @@ use super::meetings::Meetings;
 use super::process::{Process, State, Thread};
 use super::step::{Action, Company, Framing, Repeat, Step, Takers};
 use super::template::Facts;
-use crate::caller::{Caller, Flight, Inbox, Link, Reader, Turn};
+use crate::caller::{Caller, Flight, Inbox, Link, LooseEnds, Reader, Turn};
 use crate::{Activity, Input, Launch, Port, Ranks, Verdict, printable};
 
 /// Plays every rank from one script.
 pub(crate) struct Interpreter<'s> {
     processes: Vec<Option<(Inbox, Process)>>,
     out: Vec<u8>,
+    loose_ends: LooseEnds,
     shared: Shared<'s>,
 }
 
@@ -53,7 +54,7 @@ impl<'s> Interpreter<'s> {
             keeps_env: steps()
                 .any(|step| matches!(step.action, Action::Look(..) | Action::Getenv(..))),
         };
-        Self { processes: Vec::new(), out: Vec::new(), shared }
+        Self { processes: Vec::new(), out: Vec::new(), loose_ends: LooseEnds::default(), shared }
     }
 }
 
@@ -84,13 +85,15 @@ impl Ranks for Interpreter<'_> {
         let (inbox, state) = self.processes[process.index()].as_mut().expect("it was launched");
         let mut run = Run {
             state,
-            turn: Turn { process, port, out: &mut self.out },
+            turn: Turn { process, port, out: &mut self.out, loose_ends: &mut self.loose_ends },
             shared: &mut self.shared,
         };
         if let Input::Wake(token) = input {
             run.wake((token >> 32) as usize, token as u32);
         }
-        inbox.pump(input, &mut run);
+        run.turn.resume_write(input);
+        let lost = inbox.pump(input, run.turn.port.settings, &mut run);
+        run.turn.loose_ends.note_lost(process, lost);
         if matches!(run.state.main.state, State::Done) {
             self.processes[process.index()] = None;
         }
@@ -123,7 +126,10 @@ impl Ranks for Interpreter<'_> {
     }
 
     fn waits(&self, jobs: &Jobs) -> Vec<Wait> {
-        self.shared.meetings.waits(jobs, |process| self.processes[process.index()].is_some())
+        let mut waits = self.loose_ends.waits(|process| self.activity(process));
+        let is_alive = |process: ProcessId| self.processes[process.index()].is_some();
+        waits.extend(self.shared.meetings.waits(jobs, is_alive));
+        waits
     }
 }
 
@@ -142,7 +148,8 @@ impl Reader for Run<'_, '_, '_, '_> {
 
     #[inline]
     fn take(&mut self, message: Result<Frame<'_>, Error>) {
-        let decoded = message.clone().and_then(|frame| Reply::decode(frame).map_err(Error::Wire));
+        let decoded =
+            message.clone().and_then(|frame| decode_reply(frame, self.turn.port.settings));
         if let Ok((envelope, reply)) = &decoded
             && let Some(thread) = Flight::recipient(self.state.flights(), *envelope, reply)
             && let (caller, Thread { state: State::Calling(flight), .. }) = self.state.split(thread)
@@ -317,6 +324,9 @@ impl<'s> Run<'_, 's, '_, '_> {
         };
         let label = || printable(step.label());
         let value: Text<'_> = match (result, form.succeeds) {
+            (Err(error @ Error::Overflow { .. }), _) => {
+                return self.die(Verdict::Crash, format!("crashed in `{}`: {error}", label()));
+            }
             (Err(error), Some(true)) => {
                 return self.die(Verdict::Error, format!("failed in `{}`: {error}", label()));
             }

@@ -13,12 +13,18 @@ impl Proxy {
     pub(super) fn kill(&self, job: JobId, shared: &mut Shared) {
         for &process in shared.jobs[job].on_node(self.node) {
             let connection = &mut shared.connections[process.index()];
-            // What a dying process still says must not become a second failure.
-            connection.open = false;
+            // What a dying process still says can become a second failure.
+            connection.open &= shared.settings.late_teardown == Counts::Counts;
             if !std::mem::replace(&mut connection.killed, true) && connection.running {
                 shared.outbox.push(Output::Kill(process));
             }
         }
+    }
+
+    /// Begins a teardown, for the sake of `process`.
+    pub(super) fn quit(&mut self, process: ProcessId, shared: &mut Shared) {
+        self.report(Call::Exit, &Up::Quit(process), shared);
+        self.jobs.iter().for_each(|job| self.kill(job.id, shared));
     }
 
     /// Without the root nothing can finish, so the node's processes are ended.
@@ -40,6 +46,7 @@ impl Proxy {
     }
 
     fn check_half_request(&mut self, process: ProcessId, shared: &mut Shared) {
+        self.give_up_turn(process, shared);
         let connection = &shared.connections[process.index()];
         if connection.is_read() && !connection.unread().is_empty() {
             let why = format!("left in the middle of a request, {}", Quoted(connection.unread()));

@@ -51,7 +51,7 @@ impl Proxy {
                 return Ok(self.release(at, &key, shared)?);
             }
             let enter = Up::Enter(local.id, key);
-            self.commit(at, &enter, shared);
+            self.commit(at, Call::Barrier, &enter, shared);
         }
         Ok(())
     }

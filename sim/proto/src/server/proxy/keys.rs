@@ -5,10 +5,13 @@ use super::{Asker, LocalJob, Proxy};
 use crate::server::control::Up;
 use crate::server::dialect::Detail;
 use crate::server::writes::{self, Write};
-use crate::server::{Lane, Shared};
-use crate::settings::{Backslashes, KeyEquals, LocalVisibility};
+use crate::server::{Alarm, Lane, Party, Shared};
+use crate::settings::{Backslashes, KeyEquals, LocalVisibility, SendCheck};
 use crate::wire::{Wire, find};
 use crate::{Answer, Call, Settings, Text};
+
+/// How often a proxy sends what seems to fail. This is Slurm's figure.
+const TRIES: u32 = 5;
 
 /// How a proxy's value stands to the root's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,24 +105,36 @@ impl LocalJob {
 
 impl Proxy {
     /// Sends the root the node's new keys and then `last`, in one write.
-    pub(super) fn commit(&mut self, job: usize, last: &Up<'_>, shared: &mut Shared) {
-        let (job, splits) = (&mut self.jobs[job], shared.settings.key_equals == KeyEquals::EndsKey);
-        shared.outbox.send(Lane::Up(self.node), Call::Barrier, |out| {
-            for slot in job.unsent.drain(..) {
-                job.kvs.note(slot).unsent = false;
-                let (key, value) = job.kvs.pair(slot);
-                let put = match splits.then(|| find(b'=', key)).flatten() {
-                    Some(at) => Up::Put(
-                        job.id,
-                        key[..at].into(),
-                        [&key[at + 1..], b"=", value].concat().into(),
-                    ),
-                    None => Up::Put(job.id, key.into(), value.into()),
-                };
-                self.sender.up(&put, out);
-            }
-            self.sender.up(last, out);
-        });
+    pub(super) fn commit(&mut self, job: usize, call: Call, last: &Up<'_>, shared: &mut Shared) {
+        let (lane, settings) = (Lane::Up(self.node), shared.settings);
+        if call != Call::Barrier || settings.send_check == SendCheck::Succeeds {
+            return shared.outbox.send(lane, call, |out| self.write_keys(job, last, settings, out));
+        }
+        let mut bytes = Vec::new();
+        self.write_keys(job, last, settings, &mut bytes);
+        (0..TRIES).for_each(|_| shared.outbox.send(lane, call, |out| out.extend(&bytes)));
+        let text = format!(
+            "sent its entry to a barrier {TRIES} times, took each whole send for a failure, and \
+             tore the job down"
+        );
+        shared.outbox.alarm(Alarm::Error, Party::Proxy(self.node), text);
+        self.quit(shared.jobs[self.jobs[job].id].on_node(self.node)[0], shared);
+    }
+
+    fn write_keys(&mut self, job: usize, last: &Up<'_>, settings: &Settings, out: &mut Vec<u8>) {
+        let (job, splits) = (&mut self.jobs[job], settings.key_equals == KeyEquals::EndsKey);
+        for slot in job.unsent.drain(..) {
+            job.kvs.note(slot).unsent = false;
+            let (key, value) = job.kvs.pair(slot);
+            let put = match splits.then(|| find(b'=', key)).flatten() {
+                Some(at) => {
+                    Up::Put(job.id, key[..at].into(), [&key[at + 1..], b"=", value].concat().into())
+                }
+                None => Up::Put(job.id, key.into(), value.into()),
+            };
+            self.sender.up(&put, out);
+        }
+        self.sender.up(last, out);
     }
 }
 

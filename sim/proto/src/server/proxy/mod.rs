@@ -1,7 +1,8 @@
 //! A node's proxy: starts the node's processes, serves them, and follows the root's orders.
 //!
 //! A request passes through [`reading`] and [`screening`] to [`requests`], which hands on to
-//! [`keys`] and [`entries`]. [`endings`] watches the processes go.
+//! [`keys`] and [`entries`]. [`sharing`] reads for a proxy that has one buffer for its node.
+//! [`endings`] watches the processes go.
 
 mod endings;
 mod entries;
@@ -9,6 +10,7 @@ mod keys;
 mod reading;
 mod requests;
 mod screening;
+mod sharing;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -20,6 +22,7 @@ use super::{Lane, Output, Shared, Violation};
 use crate::wire::{Decoder, Wire};
 use crate::{Answer, Call, Envelope, JobId, NodeId, ProcessId, Reply, Version};
 use keys::Freshness;
+use sharing::NodeInput;
 
 /// The most requests that a process may have open: one for each of more threads than a node has.
 const MAX_DEFERRED: u32 = 4096;
@@ -33,6 +36,8 @@ pub(super) struct Proxy {
     pub asked: VecDeque<(u32, Call, Asker)>,
     /// The processes whose last request was passed over: its call, and why.
     pub ignored: BTreeMap<ProcessId, (Call, String)>,
+    /// Only where ranks are not read each by itself.
+    input: Option<Box<NodeInput>>,
     last_ticket: u32,
     sender: Sender,
     receiver: Receiver,

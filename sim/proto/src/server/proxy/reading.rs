@@ -19,23 +19,45 @@ impl Proxy {
                 self.reject(process, garbled(error), shared);
             }
         } else if connection.open {
-            let mut decoder = std::mem::take(&mut connection.decoder);
-            let read = match shared.settings.reading {
-                Reading::Stream => decoder.feed(bytes, |frame| {
-                    self.admit(process, frame, shared);
-                    let goes_on = shared.connections[process.index()].is_read();
-                    if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-                }),
-                _ => self.read_badly(process, &mut decoder, bytes, shared),
-            };
-            match read {
-                Ok(()) => shared.connections[process.index()].decoder = decoder,
-                Err(error) => {
-                    let objection = Objection::new(shared.settings.bad_bytes, garbled(error));
-                    self.object(process, None, objection, shared);
-                }
+            match shared.settings.reading {
+                Reading::OneRankAtATime => self.read_in_turn(process, bytes, shared),
+                _ => self.read(process, bytes, shared),
             }
         }
+    }
+
+    #[inline]
+    pub(super) fn read(&mut self, process: ProcessId, bytes: &[u8], shared: &mut Shared) {
+        let mut decoder = std::mem::take(&mut shared.connections[process.index()].decoder);
+        let read = match shared.settings.reading {
+            Reading::Stream | Reading::OneRankAtATime => {
+                self.read_stream(process, &mut decoder, bytes, shared)
+            }
+            Reading::SharedBuffer => self.read_shared(process, &mut decoder, bytes, shared),
+            _ => self.read_badly(process, &mut decoder, bytes, shared),
+        };
+        match read {
+            Ok(()) => shared.connections[process.index()].decoder = decoder,
+            Err(error) => {
+                let objection = Objection::new(shared.settings.bad_bytes, garbled(error));
+                self.object(process, None, objection, shared);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn read_stream(
+        &mut self,
+        process: ProcessId,
+        decoder: &mut Decoder,
+        bytes: &[u8],
+        shared: &mut Shared,
+    ) -> Result<(), WireError> {
+        decoder.feed(bytes, |frame| {
+            self.admit(process, frame, shared);
+            let goes_on = shared.connections[process.index()].is_read();
+            if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })
     }
 
     /// Here `decoder` is only a buffer.

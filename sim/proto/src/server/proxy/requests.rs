@@ -45,7 +45,7 @@ impl Proxy {
             Request::FullInit { .. } => {
                 let spawner =
                     job.parent.map(|parent| shared.jobs.job_of(parent).kvsname.as_slice().into());
-                Answer::Identity(shared.jobs.identity(process), spawner)
+                Answer::Identity(shared.jobs.told(process), spawner)
             }
             Request::Maxes => Answer::Maxes(settings.maxes()),
             Request::Appnum => Answer::Number(shared.jobs.identity(process).appnum.into()),
@@ -56,7 +56,11 @@ impl Proxy {
                 Answer::failed("not_your_kvsname")
             }
             Request::Put { key, value, .. } => {
-                self.jobs[at].put(key, value, envelope.wire, settings)
+                let answer = self.jobs[at].put(key, value, envelope.wire, settings);
+                if self.jobs[at].unsent.len() >= settings.flush_after.0 {
+                    self.commit(at, Call::Put, &Up::Flushed(self.jobs[at].id), shared);
+                }
+                answer
             }
             Request::Get { kvsname, key } => {
                 let defined = settings.defined_keys.find(key).filter(|_| !is_foreign(kvsname));
@@ -84,7 +88,7 @@ impl Proxy {
             Request::Barrier { .. }
                 if envelope.wire == Wire::Two && settings.fence == Fence::ReturnsAtOnce =>
             {
-                self.commit(at, &Up::Fenced(process), shared);
+                self.commit(at, Call::Barrier, &Up::Fenced(process), shared);
                 Answer::Done
             }
             Request::Barrier { group, tag } => {
@@ -184,7 +188,7 @@ fn init_ack(process: ProcessId, pmiid: u32, shared: &mut Shared) -> Served {
     if pmiid != process.0 {
         return Err(format!("claimed to be PMI_ID {pmiid}, but is {process}").into());
     }
-    let identity = shared.jobs.identity(process);
+    let identity = shared.jobs.told(process);
     let sets = [("size", identity.size), ("rank", identity.rank.0), ("debug", 0)];
     let answers =
         [Answer::Done].into_iter().chain(sets.map(|(name, value)| Answer::Set(name, value)));

@@ -4,7 +4,7 @@ use super::requests::Served;
 use super::{Asker, Proxy};
 use crate::client::LIBRARY_FIELD;
 use crate::request::Opened;
-use crate::server::control::{Stage, Up, garbled};
+use crate::server::control::{Stage, garbled};
 use crate::server::dialect::Detail;
 use crate::server::{Alarm, Output, Party, Shared, Violation, consequence};
 use crate::settings::{Access, Init, Reaction, UnendedField, WaitFlag};
@@ -198,10 +198,7 @@ impl Proxy {
                 self.orphaned = true;
                 shared.outbox.push(Output::Died(self.node));
             }
-            _ => {
-                self.report(Call::Exit, &Up::Quit(process), shared);
-                self.jobs.iter().for_each(|job| self.kill(job.id, shared));
-            }
+            _ => self.quit(process, shared),
         }
     }
 }

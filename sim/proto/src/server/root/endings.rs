@@ -131,6 +131,14 @@ impl Root {
         self.end(Some(shared.settings.teardown_status), shared);
     }
 
+    /// Takes a proxy's word that it has begun a teardown.
+    pub(super) fn hear_quit(&mut self, shared: &mut Shared) {
+        if shared.settings.late_teardown == Counts::Counts {
+            self.tally.fixed = None;
+        }
+        self.tear_down(shared);
+    }
+
     pub(super) fn crash(&self, shared: &mut Shared) {
         shared.outbox.push(Output::Finished(Status::SEGFAULTED));
     }

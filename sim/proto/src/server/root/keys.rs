@@ -3,7 +3,7 @@
 use super::{Root, Ticket};
 use crate::server::control::Down;
 use crate::server::writes::{self, Write};
-use crate::server::{Party, Shared, Violation, consequence};
+use crate::server::{Alarm, Party, Shared, Violation, consequence};
 use crate::settings::{AbsentKey, Fence, Kvsname, Reaction, RemoteVisibility, Rewrite};
 use crate::wire::{Quoted, Wire};
 use crate::{Answer, Call, JobId, NodeId, Reply};
@@ -139,6 +139,21 @@ impl Root {
                 self.tell(ticket, Answer::Done, key, shared);
                 self.announce(id, key, holder, shared);
             }
+        }
+    }
+
+    /// Counts the keys of one flush, which any other message ends.
+    #[inline]
+    pub(super) fn measure_flush(&mut self, node: NodeId, is_key: bool, shared: &mut Shared) {
+        let (keys, room) = (&mut self.links[node.index()].flushed, shared.settings.longest_flush.0);
+        let is_full = *keys as usize == room;
+        *keys = if is_key { keys.saturating_add(1) } else { 0 };
+        if is_key && is_full {
+            let text = format!(
+                "crashed: it has room for {room} keys in one flush, and node {node} sent more"
+            );
+            shared.outbox.alarm(Alarm::Crash, Party::Root, text);
+            self.crash(shared);
         }
     }
 

@@ -44,6 +44,8 @@ struct Link {
     sender: Sender,
     receiver: Receiver,
     open_barriers: u32,
+    /// How many keys have come in a row.
+    flushed: u32,
     /// How many processes its proxy has been told to start.
     started: usize,
     lost: bool,
@@ -176,6 +178,7 @@ impl Root {
             Up::Launched(job, _)
             | Up::Joined(job)
             | Up::Put(job, ..)
+            | Up::Flushed(job)
             | Up::Enter(job, _)
             | Up::Done(job) => {
                 job.0 < shared.jobs.count() && !shared.jobs[job].on_node(node).is_empty()
@@ -190,7 +193,9 @@ impl Root {
         if !is_there {
             return Err("spoke for a job or process that is not on its node".into());
         }
+        self.measure_flush(node, matches!(message, Up::Put(..)), shared);
         match message {
+            Up::Flushed(_) => {}
             Up::Launched(job, ok) => self.launched(node, job, ok, shared),
             Up::Joined(job) => {
                 self.jobs[job.index()].joined = true;
@@ -202,7 +207,7 @@ impl Root {
             Up::Ask(process, number, wire, request) => {
                 self.serve(Ticket { process, number, call: request.call(), wire }, request, shared)?
             }
-            Up::Quit(_) => self.tear_down(shared),
+            Up::Quit(_) => self.hear_quit(shared),
             Up::Left(process, stage, status) => self.left(process, stage, status, shared),
             Up::Done(job) => self.done(node, job, shared),
         }
