@@ -36,6 +36,11 @@ impl<'p> Port<'p, '_> {
         self.network.ledger.records[process.index()].owes_finalize
     }
 
+    /// Whether a failure has been noted, so that any further one is its echo.
+    pub fn has_failed(&self) -> bool {
+        self.network.ledger.failure.is_some()
+    }
+
     /// Whether a limit has stopped the run.
     #[inline]
     pub(crate) fn is_halted(&self) -> bool {

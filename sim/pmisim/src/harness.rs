@@ -69,13 +69,15 @@ impl Harness {
 
     fn trial(&self, file: PathBuf) -> Trial {
         let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let Self { seeds, check, .. } = *self;
-        Trial::test(name.clone(), move || {
-            let scenario = read(&file)?;
-            sweep(&scenario, seeds, Scenario::run)?;
-            check(&name, &scenario);
-            Ok(())
-        })
+        let harness = self.clone();
+        Trial::test(name.clone(), move || harness.test(&name, &file))
+    }
+
+    fn test(&self, name: &str, file: &Path) -> Result<(), Failed> {
+        let scenario = read(file)?;
+        sweep(&scenario, self.seeds, Scenario::run)?;
+        (self.check)(name, &scenario);
+        Ok(())
     }
 }
 
@@ -89,4 +91,45 @@ fn read(file: &Path) -> Result<Scenario, Failed> {
     })?;
     // Ranks with nothing to do would pass.
     if scenario.has_steps() { Ok(scenario) } else { Err(format!("`{name}` has no steps").into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Harness;
+
+    /// Why the test of a file with this text fails.
+    fn failure(text: &str) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("case.toml");
+        std::fs::write(&file, format!("format = 1\n{text}")).unwrap();
+        let failed = Harness::new(folder.path()).seeds(3).test("case", &file).unwrap_err();
+        failed.message().unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_pass_in_place_of_a_failure_shows_both_and_the_seed() {
+        let message = failure("expect = 'hang'\nsteps = ['init', 'finalize']");
+
+        assert!(message.starts_with("expected hang, but seed 0 gave\npass: 1 rank"), "{message}");
+        assert!(message.ends_with("rerun: with PMISIM_SEED=0 set"), "{message}");
+    }
+
+    #[test]
+    fn another_verdict_or_another_cause_shows_both() {
+        for (verdict, cause) in [("hang", "key=k"), ("error", "the barrier")] {
+            let expected = format!("expect = '{verdict}'\ncause = '{cause}'");
+
+            let message = failure(&format!("{expected}\nsteps = ['init', 'get key=k']"));
+
+            let start = format!("expected {verdict} with the cause \"{cause}\", but seed 0 gave");
+            assert!(message.starts_with(&start), "{message}");
+            assert!(message.contains("error: rank 0 failed in `get key=k`"), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_cannot_run_is_named() {
+        assert!(failure("n = 2\nsteps = ['innit']").contains("case.toml:3: "));
+        assert!(failure("n = 2").ends_with("case.toml` has no steps"));
+    }
 }

@@ -36,6 +36,22 @@ impl Place<'_> {
         self.jobs.identity(job.on_node(node)[0]).rank
     }
 
+    pub fn is_remote(self) -> bool {
+        self.node() != self.jobs.seat(self.jobs.job_of(self.process).process(Rank(0))).node
+    }
+
+    /// How many other ranks its node has.
+    pub fn neighbour_count(self) -> u32 {
+        self.neighbours().len() as u32 - 1
+    }
+
+    /// The `nth` of those. The count wraps round, and a rank that is alone gets itself.
+    pub fn neighbour(self, nth: u32) -> Rank {
+        let (all, nth) = (self.neighbours(), (nth % self.neighbour_count().max(1)) as usize);
+        let other = all.get(nth + usize::from(all[nth] >= self.process));
+        self.jobs.identity(*other.unwrap_or(&self.process)).rank
+    }
+
     pub fn rank_share(self) -> Range<u32> {
         self.share(self.jobs.job_of(self.process).size())
     }

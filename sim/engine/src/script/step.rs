@@ -37,6 +37,8 @@ pub(super) enum Takers {
     /// The lowest rank on each node.
     Leaders,
     Followers,
+    /// The ranks that do not share rank 0's node.
+    Remote,
 }
 
 /// What `{i}` runs through.
@@ -46,6 +48,8 @@ pub(super) enum Repeat {
     Size,
     RankShare,
     NodeShare,
+    /// Once for each other rank on the node.
+    Neighbours,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -183,7 +187,7 @@ impl Takers {
         choose(
             "set of ranks",
             word.trim(),
-            [("leaders", Self::Leaders), ("followers", Self::Followers)],
+            [("leaders", Self::Leaders), ("followers", Self::Followers), ("remote", Self::Remote)],
         )
     }
 }
@@ -197,6 +201,7 @@ impl Repeat {
             ("size", Self::Size),
             ("rank-share", Self::RankShare),
             ("node-share", Self::NodeShare),
+            ("neighbours", Self::Neighbours),
         ];
         choose("count", word, counts)
     }

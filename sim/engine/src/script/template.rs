@@ -24,6 +24,7 @@ enum Part {
     Leader,
     /// Of the node that the counter names.
     NthLeader,
+    NthNeighbour,
     Appnum,
     Counter,
     Thread,
@@ -43,7 +44,7 @@ enum Who {
     Counter,
 }
 
-const NAMED: [(&str, Part); 19] = [
+const NAMED: [(&str, Part); 20] = [
     ("rank", Part::Rank(Who::Own)),
     ("next", Part::Rank(Who::Next)),
     ("prev", Part::Rank(Who::Previous)),
@@ -55,6 +56,7 @@ const NAMED: [(&str, Part); 19] = [
     ("node", Part::Node),
     ("leader", Part::Leader),
     ("leader:i", Part::NthLeader),
+    ("neighbour:i", Part::NthNeighbour),
     ("appnum", Part::Appnum),
     ("i", Part::Counter),
     ("thread", Part::Thread),
@@ -166,6 +168,7 @@ impl Part {
             Self::Size => push_decimal(out, facts.identity.size.into()),
             Self::Node => push_decimal(out, facts.place.node().0.into()),
             Self::Leader => push_decimal(out, facts.place.leader().0.into()),
+            Self::NthNeighbour => push_decimal(out, facts.place.neighbour(facts.counter).0.into()),
             Self::NthLeader => push_decimal(out, facts.place.leader_of(facts.counter).0.into()),
             Self::Appnum => push_decimal(out, facts.identity.appnum.cast_signed().into()),
             Self::Counter => push_decimal(out, facts.counter.into()),

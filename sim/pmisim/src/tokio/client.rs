@@ -10,6 +10,7 @@ use tokio::io::DuplexStream;
 use tokio::task::AbortHandle;
 
 use super::connection::{Act, Inlet, connect, ending};
+use super::panics::as_main;
 use super::stepper::Stepper;
 use crate::{InputError, Outcome, Scenario};
 
@@ -25,8 +26,8 @@ pub struct Process {
 
 /// Runs `main` as every rank, spawned ones too, against the scenario's model and under its faults.
 ///
-/// An error ends the rank with status 1, and a panic is a verdict. What the ranks read is checked
-/// against what they put.
+/// An error ends the rank with status 1, and a panic is a verdict, in a spawned task too. What the
+/// ranks read is checked against what they put.
 pub fn run_client<F, E>(
     scenario: &Scenario,
     main: impl Fn(Process) -> F + 'static,
@@ -69,6 +70,7 @@ impl<Main> Clients<'_, Main> {
             }
             Act::Ended(Ok(())) => port.exit(process, Status::SUCCESS),
             Act::Ended(Err((verdict, text))) => port.die(process, verdict, text),
+            Act::TaskPanicked(..) => unreachable!("the stepper takes it"),
         }
     }
 }
@@ -83,10 +85,10 @@ where
         let env = launch.environment(BTreeMap::new());
         let (pmi, inlet, pump) = connect(launch.process.0);
         let (main, (start, started)) = (Rc::clone(&self.main), tokio::sync::oneshot::channel());
-        let task = self.stepper.tasks.spawn_local(async move {
+        let task = self.stepper.tasks.spawn_local(as_main(async move {
             _ = started.await;
             main(Process { pmi, env }).await
-        });
+        }));
         let is_connected = !launch.close_fd && launch.env.iter().all(|pair| pair.0 != "PMI_FD");
         let (tap, inlet) = (Tap::new(launch), is_connected.then_some(inlet));
         let client = Client { tap, inlet, start: Some(start), task: task.abort_handle() };

@@ -19,6 +19,8 @@ pub(super) enum Act {
     Wrote(Vec<u8>),
     Closed,
     Ended(Result<(), (Verdict, String)>),
+    /// A task that it has spawned. Tokio does not tell who spawned a task, so the number is void.
+    TaskPanicked(Verdict, String),
 }
 
 /// Takes bytes for user code to read. Dropping it ends the stream.

@@ -5,6 +5,7 @@
 
 mod client;
 mod connection;
+mod panics;
 mod server;
 mod stepper;
 

@@ -6,13 +6,14 @@ use pmisim_engine::{Cluster, Served, scripted};
 use tokio::io::DuplexStream;
 
 use super::connection::{Act, Inlet, connect, ending};
+use super::panics::as_main;
 use super::stepper::Stepper;
 use crate::{InputError, Links, Outcome, Rank, Scenario, Server};
 
 /// Runs the scenario's steps against `main`, which gets each rank's connection, in rank order.
 ///
 /// An error or a panic is the verdict. `main` may return while tasks that it has spawned serve on,
-/// but their panics count only if it awaits them.
+/// and their panics count too.
 pub fn run_server<F, E>(
     scenario: &Scenario,
     main: impl FnOnce(Vec<DuplexStream>) -> F + 'static,
@@ -29,7 +30,7 @@ where
         (theirs, Some(inlet))
     };
     let (connections, inlets) = (0..scenario.n).map(open).unzip();
-    let task = stepper.tasks.spawn_local(async move { main(connections).await });
+    let task = stepper.tasks.spawn_local(as_main(async move { main(connections).await }));
     let deeds = stepper.deeds.clone();
     stepper.tasks.spawn_local(async move { _ = deeds.send((0, ending(task).await)) });
 
@@ -39,6 +40,7 @@ where
         Act::Closed => port.links().close(Rank(rank)),
         Act::Ended(Ok(())) => {}
         Act::Ended(Err((verdict, text))) => port.fail_server(verdict, text),
+        Act::TaskPanicked(..) => unreachable!("the stepper takes it"),
     }))
 }
 

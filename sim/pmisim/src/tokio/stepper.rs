@@ -13,7 +13,8 @@ use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::connection::{Act, Deed};
-use crate::Outcome;
+use super::panics::Watch;
+use crate::{Outcome, Verdict};
 
 /// Tokio does not tell whether a timer is pending, so its clock is run on for a year.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -75,6 +76,7 @@ impl Stepper {
         mut admit: impl FnMut(&mut R, u32, Act, &mut Port<'_, '_>),
     ) -> Outcome {
         let _context = self.runtime.enter();
+        let _watch = Watch::new(self.deeds.clone());
         let (mut origin, mut now): (_, Millis) = (Instant::now(), 0);
         let (mut end, mut counts) = (None, BTreeMap::new());
         let ending = loop {
@@ -104,6 +106,15 @@ impl Stepper {
                 break Ending::overtime();
             }
             let Some((number, act)) = deed else { continue };
+            if let Act::TaskPanicked(verdict, text) = act {
+                // After a failure it is an echo, as of a connection that has closed.
+                if cluster.port().has_failed() {
+                    continue;
+                }
+                let who = if R::HAS_SERVER { "the server" } else { "a rank" };
+                let so_far = cluster.conclude(ranks, Ending::Limit(String::new()));
+                return cut_short(so_far, verdict, format!("a task that {who} spawned {text}"));
+            }
             let count = counts.entry(number).or_insert(0);
             *count += 1;
             if *count > MAX_WRITES {
@@ -114,6 +125,16 @@ impl Stepper {
         };
         cluster.conclude(ranks, ending)
     }
+}
+
+/// The outcome of a run that has stopped at a failure which belongs to no known rank.
+fn cut_short(so_far: Outcome, verdict: Verdict, cause: String) -> Outcome {
+    let mut outcome = Outcome::default();
+    (outcome.verdict, outcome.summary, outcome.cause) = (verdict, cause.clone(), cause);
+    (outcome.digest, outcome.steps) = (so_far.digest, so_far.steps);
+    (outcome.notes, outcome.launcher_status) = (so_far.notes, so_far.launcher_status);
+    outcome.events = so_far.events.into_iter().filter(|event| event.fault.is_some()).collect();
+    outcome
 }
 
 impl Inbox {

@@ -194,3 +194,29 @@ fn the_libraries_of_a_run_go_with_it() {
     assert_eq!(finished.code, Some(0), "{finished:#?}");
     assert!(!std::path::Path::new(finished.stdout.trim()).parent().unwrap().exists());
 }
+
+#[test]
+fn the_c_library_has_the_clients_flaws_too() {
+    let source = r#"
+        #include <pmi.h>
+        #include <stdio.h>
+        int main(void) {
+            char name[256], value[64];
+            int spawned;
+            return PMI_Init(&spawned) || PMI_KVS_Get_my_name(name, 256)
+                || PMI_KVS_Put(name, "k", "value") || PMI_Barrier()
+                || PMI_KVS_Get(name, "k", value, 64) || printf("[%s]", value) < 0 || PMI_Finalize();
+        }"#;
+    let folder = builds("reference", source).unwrap();
+    let run = |setting: &str| {
+        let model = format!("format = 1\nextends = 'hydra-4.2.3'\n[settings]\n{setting}");
+        std::fs::write(folder.path().join("model.toml"), model).unwrap();
+        crate::pmisim("run --model model.toml -- ./app").current_dir(&folder).finish()
+    };
+
+    assert!(run("value-buffer = 6").stdout.contains("[value]"));
+    assert!(run("value-end = 'line'").stdout.contains("[value found=TRUE]"));
+    let overrun = run("value-buffer = 5");
+    let said = format!("{}{}", overrun.stdout, overrun.stderr);
+    assert!(said.contains("crash: rank 0") && said.contains("5 bytes overran"), "{overrun:#?}");
+}

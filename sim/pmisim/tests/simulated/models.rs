@@ -2,7 +2,7 @@
 
 use pmisim::{CallError, Model, Request, Scenario, Verdict, Version};
 
-use crate::{ends, passes, scenario, with_faults};
+use crate::{ends, passes, scenario, trace, with_faults};
 
 const TWO_SEGMENTS: &str = "n = 2\npmi = 2\nsteps = ['init',
     '0: put-node-attr key=segment value=first', '1: get-node-attr key=segment wait=true', 'fence',
@@ -264,4 +264,136 @@ fn a_client_mixes_interfaces_only_where_one_init_serves_both() {
 
     passes(&format!("model = 'cray-2011'\n{steps}"));
     ends(scenario(&format!("model = 'cray-pals'\n{steps}")), Verdict::Error, "share no init");
+}
+
+/// Real Hydra 4.3.2 was run with each of these layouts.
+#[test]
+fn proxies_that_count_from_slots_give_the_ranks_and_mappings_of_real_hydra() {
+    let spawn = |slots: u32, parents: u32, children: u32| {
+        scenario(&format!(
+            "model = 'hydra-4.3.2'\nn = {parents}\nnodes = 2\nppn = {slots}
+            steps = ['init', '0: spawn program=child n={children}', '0: sync spawned', 'finalize']
+            programs.child = ['init', 'get key=PMI_process_mapping', 'sync parent', 'finalize']"
+        ))
+    };
+    let (beyond, swapped) = (trace(&spawn(4, 3, 3)).concat(), trace(&spawn(1, 1, 2)).concat());
+
+    assert!(beyond.contains("for rank 4 of 3") && beyond.contains("for rank 5 of 3"), "{beyond}");
+    assert!(swapped.contains("rank 0 of job 1 starts on node 0"), "{swapped}");
+    assert!(swapped.contains("value=(vector,1,0)"), "{swapped}");
+    ends(spawn(1, 1, 2), Verdict::Pass, "3 ranks");
+    ends(spawn(2, 1, 4), Verdict::Wrong, "read the mapping `(vector,0,(1,1,2),0)`");
+}
+
+#[test]
+fn a_mapping_overruns_a_buffer_of_the_real_size_at_128_ranks_a_node() {
+    let run = |n, limit| {
+        let mut scenario = pmisim::built_in("flux-vallen-2048").unwrap();
+        scenario.n = n;
+        scenario
+            .set("value-buffer", "1024")
+            .unwrap()
+            .set("value-max", limit)
+            .unwrap()
+            .run()
+            .unwrap()
+    };
+
+    run(256, "2048").assert(Verdict::Crash, "1032 bytes overran the client's buffer of 1024");
+    run(252, "2048").assert(Verdict::Pass, "");
+    run(256, "1024").assert(Verdict::Pass, "");
+}
+
+#[test]
+fn the_roots_room_is_for_one_flush_of_one_node() {
+    let run = |layout: &str, after: u32| {
+        let steps = "['init', 'repeat 16 put key=k{rank}-{i} value=v', 'barrier',
+            'get key=k{next}-15', 'finalize']";
+        let settings = format!("{{ longest-flush = 1023, flush-after = {after} }}");
+        scenario(&format!("{layout}\nsteps = {steps}\nsettings = {settings}")).run().unwrap()
+    };
+
+    run("n = 64", 65536).assert(Verdict::Crash, "room for 1023 keys");
+    run("n = 64", 1024).assert(Verdict::Crash, "room for 1023 keys");
+    run("n = 200", 1023).assert(Verdict::Pass, "");
+    run("n = 126\nnodes = 2", 65536).assert(Verdict::Pass, "");
+}
+
+#[test]
+fn mixed_requests_really_fail_at_the_server() {
+    for name in ["hydra-mcmd-interleave", "mpich-threads-one-socket"] {
+        let lines = trace(&pmisim::built_in(name).unwrap()).concat();
+
+        assert!(lines.contains("sent no `cmd=` at the start"), "{name}: {lines}");
+    }
+}
+
+#[test]
+fn flaws_in_sharing_harm_nobody_who_is_alone() {
+    passes(
+        "steps = ['init', 'spawn program=child arg=a arg=b : program=child', 'finalize']
+        programs.child = ['init', 'finalize']\nsettings.thread-lock = 'missing'",
+    );
+    let alone = crate::exchange(&["split"]).nodes(4).ppn(1);
+    ends(alone.set("reading", "shared-buffer").unwrap(), Verdict::Pass, "4 ranks");
+}
+
+/// Real Hydra 3.2.1 and 5.0.2 keep a rank waiting so.
+#[test]
+fn a_rank_in_mid_request_holds_up_its_node_until_it_goes_on_or_leaves() {
+    let under = |then: &str| {
+        scenario(&format!(
+            "n = 2\nsteps = ['init', 'sync', '0: raw cmd=get_', '1: sleep 1',
+                '1: get-universe-size', {then}, 'finalize']
+            settings = {{ reading = 'one-rank-at-a-time', half-request = 'ignore' }}"
+        ))
+    };
+
+    ends(under("'sync'"), Verdict::Hang, "the proxy reads only from rank 0");
+    ends(under("'0: sleep 2', '0: v1 maxes'"), Verdict::Pass, "2 ranks");
+    let deserted = under("'0: sleep 2', '0: exit 0'").set("early-leave", "ignored").unwrap();
+    ends(deserted, Verdict::Pass, "2 ranks");
+    let cut = crate::exchange(&["stall", "split after=any"]);
+    ends(cut.set("reading", "one-rank-at-a-time").unwrap(), Verdict::Pass, "4 ranks");
+}
+
+#[test]
+fn a_miscounted_send_arrives_each_time() {
+    let lines = trace(&pmisim::built_in("slurm-fence-false-retry").unwrap().nodes(1));
+
+    assert_eq!(lines.iter().filter(|line| line.contains("cmd=enter;")).count(), 5);
+}
+
+#[test]
+fn async_ranks_have_the_clients_flaws_too() {
+    let rank = |pmi: pmisim::Pmi| async move {
+        pmi.init(Version::V1_1).await?;
+        pmi.put("k", "value").await?;
+        pmi.barrier().await?;
+        tokio::try_join!(pmi.get("k"), pmi.get("k"))?;
+        let app = pmisim::App {
+            program: b"child".into(),
+            size: 1,
+            args: vec![b"a".into()],
+            info: vec![],
+        };
+        let spawn = || pmi.spawn(pmisim::Spawn { apps: vec![app.clone()], preput: vec![] });
+        if pmi.job().0 == 0 {
+            tokio::try_join!(spawn(), spawn())?;
+        }
+        pmi.finalize().await
+    };
+    for (setting, value, verdict, cause) in [
+        ("value-buffer", "6", Verdict::Pass, "3 ranks"),
+        ("value-buffer", "5", Verdict::Crash, "5 bytes overran"),
+        ("value-end", "line", Verdict::Wrong, "`value found=TRUE`"),
+        ("reply-reading", "first-of-read", Verdict::Hang, "one read for one reply"),
+        ("thread-lock", "missing", Verdict::Error, "has no lock"),
+    ] {
+        let scenario = Scenario::new(1).model("hydra-4.2.3").unwrap().set(setting, value).unwrap();
+
+        let outcome = scenario.fault("merge after=get nth=1").unwrap().run_async(rank).unwrap();
+
+        outcome.assert(verdict, cause);
+    }
 }

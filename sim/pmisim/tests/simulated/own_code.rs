@@ -169,3 +169,50 @@ fn a_client_that_polls_for_ever_is_stopped() {
 
     run_client(&Scenario::new(1), poller).unwrap().assert(Verdict::Unknown, "250000 writes");
 }
+
+#[test]
+fn a_panic_in_a_clients_task_counts_although_nobody_awaits_it() {
+    let careless = |process| async {
+        tokio::spawn(async { panic!("no address") });
+        meet(process).await
+    };
+    let expected = Scenario::new(2).expect(Verdict::Crash, "a rank spawned panicked: no address");
+
+    sweep(&expected, 5, |run| run_client(run, careless)).unwrap();
+    run_client(&Scenario::new(2), meet).unwrap().assert(Verdict::Pass, "2 ranks");
+}
+
+#[test]
+fn a_panic_in_a_servers_task_counts_even_after_the_last_rank() {
+    let server = |connections: Vec<DuplexStream>| async move {
+        tokio::spawn(async move {
+            sleep(Duration::from_secs(3)).await;
+            assert!(connections.is_empty());
+        });
+        io::Result::Ok(())
+    };
+
+    let outcome = run_server(&scenario("n = 2\nsteps = ['sleep 1']"), server).unwrap();
+
+    outcome.assert(Verdict::Assertion, "a task that the server spawned failed an assertion");
+}
+
+#[test]
+fn a_tasks_panic_does_not_hide_the_failure_that_it_follows() {
+    let client = |process: Process| async {
+        let (alive, gone) = tokio::sync::oneshot::channel::<()>();
+        tokio::spawn(async { gone.await.unwrap() });
+        let _alive = alive;
+        meet(process).await
+    };
+    let direct = |_| async {
+        tokio::task::yield_now().await;
+        assert_eq!(1 + 1, 3);
+        io::Result::Ok(())
+    };
+
+    let killed = run_client(&under("kill rank=1 before=barrier"), client).unwrap();
+
+    killed.assert(Verdict::Crash, "rank 1");
+    run_client(&Scenario::new(1), direct).unwrap().assert(Verdict::Assertion, "rank 0 failed");
+}

@@ -23,6 +23,7 @@ fn each_rank_makes_the_calls_of_its_transcript() {
         ("mpich-ch4", "mpich-4.3.2.pmi1.hello"),
         ("mpich-ch4-pmi2", "mpich-4.2.3.pmi2.hello-hydra403"),
         ("intel-mpi", "impi.pmi1.hello"),
+        ("openmpi-pmi1", "openmpi-4.1.6.pmi1.hello"),
     ] {
         let real = std::fs::read_to_string(format!("../proto/tests/transcripts/{transcript}.txt"));
         let (real, ours) = (real.unwrap(), trace(&pmisim::built_in(workload).unwrap()));
@@ -44,7 +45,9 @@ fn each_rank_makes_the_calls_of_its_transcript() {
 
 #[test]
 fn workloads_pass_on_uneven_and_wrapped_layouts() {
-    for workload in ["mpich-ch3", "mpich-ch4", "mpich-ch4-pmi2", "intel-mpi"] {
+    for workload in
+        ["mpich-ch3", "mpich-ch3-pmi2", "mpich-ch4", "mpich-ch4-pmi2", "intel-mpi", "openmpi-pmi1"]
+    {
         for (n, nodes, ppn) in [(1, 1, 1), (7, 3, 3), (11, 2, 2), (5, 5, 1)] {
             let mut scenario = pmisim::built_in(workload).unwrap().nodes(nodes).ppn(ppn);
             scenario.n = n;
@@ -64,6 +67,19 @@ fn a_nodes_ranks_share_out_every_rank_once() {
             line.contains(&format!("-> node {node} ")) && line.contains(&format!("key=k{key}"))
         };
         assert_eq!(lines.iter().filter(asks).count(), usize::from(key < 7), "{node} {key}");
+    }
+}
+
+#[test]
+fn a_rank_meets_each_of_its_neighbours_and_knows_if_it_is_remote() {
+    let steps = "['init', 'repeat neighbours get key=n{neighbour:i} result=error',
+        'remote: get key=far result=error', 'finalize']";
+    let lines = trace(&crate::scenario(&format!("n = 5\nnodes = 2\nppn = 1\nsteps = {steps}")));
+
+    for (rank, keys) in ["n2 n4", "n3 far", "n0 n4", "n1 far", "n0 n2"].into_iter().enumerate() {
+        let sent = lines.iter().filter(|line| line.contains(&format!("rank {rank} -> ")));
+        let asked = sent.filter_map(|line| line.split_once(" key=")?.1.strip_suffix("\\n"));
+        assert_eq!(asked.collect::<Vec<_>>().join(" "), keys, "rank {rank}");
     }
 }
 

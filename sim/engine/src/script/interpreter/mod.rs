@@ -249,6 +249,7 @@ impl<'s> Run<'_, 's, '_, '_> {
             Takers::Ranks(ranks) => ranks.contains(identity.rank.0),
             Takers::Leaders => place.is_leader(),
             Takers::Followers => !place.is_leader(),
+            Takers::Remote => place.is_remote(),
         };
         match step.repeat {
             _ if !takes_it => 0..0,
@@ -256,6 +257,7 @@ impl<'s> Run<'_, 's, '_, '_> {
             Repeat::Size => 0..identity.size.max(1),
             Repeat::RankShare => place.rank_share(),
             Repeat::NodeShare => place.node_share(),
+            Repeat::Neighbours => 0..place.neighbour_count(),
         }
     }
 
