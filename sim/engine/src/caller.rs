@@ -131,7 +131,8 @@ impl Turn<'_, '_, '_> {
         let own = (self.process, 0)..=(self.process, u64::MAX);
         if self.loose_ends.unwritten.range(own).next().is_some() {
             let text = format!(
-                "wrote a {call} request into the middle of another thread's spawn, as its client has no lock"
+                "wrote a {call} request into the middle of another thread's spawn, as its \
+                 client has no lock"
             );
             self.port.fail(self.process, Verdict::Error, text);
         }

@@ -93,12 +93,18 @@ fn run_under(kinds: Vec<&'static str>, most: usize) -> impl Strategy<Value = Sce
     )
 }
 
-/// Each setting of each built-in model that differs from the reference.
+/// Each setting of each built-in model or scenario that differs from the reference.
 static QUIRKS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     let usual = Model::default().settings.entries();
-    let entries =
-        Model::built_in_names().flat_map(|name| Model::built_in(name).unwrap().settings.entries());
-    entries.filter(|entry| !usual.contains(entry)).collect()
+    let models = Model::built_in_names().map(|name| Model::built_in(name).unwrap());
+    let changed = pmisim::built_in_names().map(|name| pmisim::built_in(name).unwrap().model);
+    let mut quirks = Vec::new();
+    for entry in models.chain(changed).flat_map(|model| model.settings.entries()) {
+        if !usual.contains(&entry) && !quirks.contains(&entry) {
+            quirks.push(entry);
+        }
+    }
+    quirks
 });
 
 /// A launcher that no vendor has built, of quirks that some have.

@@ -111,8 +111,8 @@ impl Hosts {
         (self.turn, self.dealt)
     }
 
-    /// The ranks that proxies count for `size` processes dealt from `position` on. They take the job
-    /// to start at the first slot of the first node that it has.
+    /// The ranks that proxies count for `size` processes dealt from `position` on. They take the
+    /// job to start at the first slot of the first node that it has.
     pub(super) fn recount(&self, (mut turn, mut dealt): (usize, u32), size: usize) -> Vec<Rank> {
         // By turn: how many processes it has, and then how many slots come before it.
         let mut used = BTreeMap::<usize, u32>::new();

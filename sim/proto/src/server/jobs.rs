@@ -129,7 +129,7 @@ impl Jobs {
         id
     }
 
-    /// Sorts the processes from `first` on by node, and gives each its node's number in the mapping.
+    /// Sorts the processes from `first` on by node, and gives each its node's mapped number.
     fn share_out(
         &self,
         first: u32,
