@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pmisim_proto::server::Party;
+use pmisim_proto::server::{Party, Use};
 use pmisim_proto::{Call, ProcessId, Status};
 
 use crate::{Event, Millis, Note, Verdict};
@@ -40,7 +40,7 @@ pub(crate) struct Ledger<'a> {
     pub failure: Option<Failure>,
     /// The first process to exit with 0 between init and finalize. Whether that is a failure is up
     /// to the server and to its peers.
-    pub deserter: Option<ProcessId>,
+    deserter: Option<ProcessId>,
     /// The exit code that the first abort asked for.
     pub abort_code: Option<u8>,
     /// The first spawned process that could not be started.
@@ -49,6 +49,8 @@ pub(crate) struct Ledger<'a> {
     pub halt: Option<&'static str>,
     pub notes: Vec<Note>,
     pub note_bytes: usize,
+    /// How the present event has used `failure` and `deserter`, for an exhaustive search.
+    pub used: Option<Use>,
     pub tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
 }
 
@@ -97,7 +99,17 @@ impl Ledger<'_> {
         }
     }
 
+    pub fn desert(&mut self, process: ProcessId) {
+        self.note_use(self.deserter.is_none());
+        self.deserter.get_or_insert(process);
+    }
+
+    fn note_use(&mut self, is_first: bool) {
+        self.used = Some(if is_first { Use::Write } else { self.used.unwrap_or(Use::Read) });
+    }
+
     pub fn fail(&mut self, verdict: Verdict, party: Party, text: String) {
+        self.note_use(self.failure.is_none());
         let deserter = self.deserter.map(Party::Process).filter(|&deserter| deserter != party);
         self.failure.get_or_insert(match (deserter, verdict) {
             // Its peers may notice before the server does.

@@ -44,6 +44,8 @@ pub(crate) enum Ticket {
     Nothing,
     Barrier,
     Mapping,
+    /// A put that leaves nothing to check.
+    Put(Key),
     Rewrite(Key, Value),
     /// The key, and the barriers that the reader had left when it asked.
     Get(Key, u32),
@@ -117,12 +119,12 @@ impl Oracle {
         let Some(&(_, first, first_epoch, first_writer)) = self.first.find(key, |put| put.0 == key)
         else {
             self.first.insert_unique(key, (key, value, epoch, writer), |put| put.0);
-            return Ticket::Nothing;
+            return Ticket::Put(key);
         };
         self.values.entry((key, first, first_writer)).or_insert((first_epoch, NEVER));
         self.latest.entry((key, first_writer)).or_insert(first);
         self.values.insert((key, value, writer), (epoch, NEVER));
-        if epoch == NEVER { Ticket::Nothing } else { Ticket::Rewrite(key, value) }
+        if epoch == NEVER { Ticket::Put(key) } else { Ticket::Rewrite(key, value) }
     }
 
     /// Takes the answer to a call that succeeded, and says what is wrong with it.

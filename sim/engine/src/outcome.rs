@@ -6,10 +6,13 @@ use std::str::FromStr;
 use pmisim_proto::{JobId, Rank, Status};
 
 use crate::Expectation;
+use crate::fault::Strain;
 use crate::input::{InputError, choose};
+use crate::network::{Site, Walk};
 
 /// The kind of ending. It is that of the first cause, not of its echoes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     /// Every rank finished with status 0, and every check held.
     #[default]
@@ -92,6 +95,11 @@ pub struct Outcome {
     pub digest: u64,
     /// The number of events.
     pub steps: u64,
+    pub(crate) strain: Strain,
+    /// The messages in the order of their arrival, if a search has asked for them.
+    pub(crate) sites: Vec<Site>,
+    /// What each event has used, if the run has followed a route.
+    pub(crate) walk: Option<Box<Walk>>,
 }
 
 /// Something that happened in a run.

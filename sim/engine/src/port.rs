@@ -1,11 +1,11 @@
 //! How ranks act on the cluster.
 
-use pmisim_proto::server::{Jobs, Lane, Party};
+use pmisim_proto::server::{Jobs, Lane, Party, Use};
 use pmisim_proto::wire::{Frame, Quoted};
 use pmisim_proto::{Answer, Call, Identity, ProcessId, Request, Settings, Status};
 
 use crate::ledger::Life;
-use crate::network::{Network, What};
+use crate::network::{Network, Resource, What};
 use crate::oracle::{Oracle, Ticket};
 use crate::ranges::name;
 use crate::{Millis, Note, Verdict};
@@ -89,7 +89,7 @@ impl<'p> Port<'p, '_> {
 
     /// Closes the process's connection while the process lives on.
     pub fn close(&mut self, process: ProcessId) {
-        self.network.close(Lane::Request(process));
+        self.network.close(Lane::Request(process), self.jobs);
     }
 
     /// Ends the process.
@@ -112,7 +112,7 @@ impl<'p> Port<'p, '_> {
             let text = format!("{status}{when}");
             self.network.ledger.fail(Verdict::of_failed(status), Party::Process(process), text);
         } else if self.owes_finalize(process) {
-            self.network.ledger.deserter.get_or_insert(process);
+            self.network.ledger.desert(process);
         }
         self.bury(process, status);
     }
@@ -155,7 +155,7 @@ impl<'p> Port<'p, '_> {
 
     /// Sets a timer for as long as a message to the process takes.
     pub(crate) fn nudge(&mut self, process: ProcessId, token: u64) {
-        let latency = self.network.chooser.latency(Lane::Reply(process));
+        let latency = self.network.latency(Lane::Reply(process));
         self.wake(process, latency, token);
     }
 
@@ -166,12 +166,21 @@ impl<'p> Port<'p, '_> {
 
     #[inline]
     pub(crate) fn observe(&mut self, process: ProcessId, request: &Request<'_>) -> Ticket {
-        self.oracle.observe(process, request, self.jobs, self.settings)
+        let ticket = self.oracle.observe(process, request, self.jobs, self.settings);
+        if let Ticket::Put(key) | Ticket::Rewrite(key, _) = ticket {
+            self.network.touch(Resource::Truth(key), Use::Write);
+        }
+        ticket
     }
 
     /// Checks the answer to an [observed](Self::observe) request that has succeeded.
     #[inline]
     pub(crate) fn check(&mut self, process: ProcessId, ticket: Ticket, answer: &Answer<'_>) {
+        match ticket {
+            Ticket::Get(key, _) => self.network.touch(Resource::Truth(key), Use::Read),
+            Ticket::Rewrite(key, _) => self.network.touch(Resource::Truth(key), Use::Write),
+            _ => {}
+        }
         if let Some(text) = self.oracle.check(process, ticket, answer, self.jobs) {
             self.fail(process, Verdict::Wrong, text);
         }

@@ -61,6 +61,12 @@ impl Ranges {
     }
 }
 
+impl From<u32> for Ranges {
+    fn from(rank: u32) -> Self {
+        Self(vec![rank..=rank])
+    }
+}
+
 impl fmt::Display for Ranges {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (i, range) in self.0.iter().enumerate() {

@@ -58,7 +58,7 @@ impl Network<'_> {
         if record.is_none_or(|record| record.life == Life::Unborn) {
             return self.early.entry(process).or_default().push(bytes.map(Vec::from));
         }
-        let Some(bytes) = bytes else { return self.close(Lane::Reply(process)) };
+        let Some(bytes) = bytes else { return self.close(Lane::Reply(process), jobs) };
         let reply = Frame::first(bytes).and_then(|frame| Reply::decode(frame).ok());
         self.send(
             Lane::Reply(process),

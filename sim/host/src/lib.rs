@@ -20,7 +20,7 @@ pub use keeper::keep;
 pub use launcher::{Job, MAX_RANKS, Program};
 pub use libraries::Installer;
 use pmisim_engine::Ending;
-pub use stepped::{Stepping, run};
+pub use stepped::{Printing, Stepping, run};
 
 const PROVED: Ending = Ending::Final("PMI's own state proves it");
 

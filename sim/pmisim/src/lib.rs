@@ -34,6 +34,8 @@
 
 #[cfg(feature = "harness")]
 mod harness;
+#[cfg(feature = "search")]
+pub mod search;
 mod sweep;
 #[cfg(feature = "tokio")]
 pub mod tokio;
@@ -42,7 +44,7 @@ pub mod tokio;
 pub use harness::Harness;
 pub use pmisim_engine::{
     Basis, Event, Evidence, Expectation, Fault, InputError, Links, Model, Note, Outcome, Pmi,
-    Scenario, Server, TraceEntry, Verdict,
+    Scenario, Schedule, Server, TraceEntry, Verdict,
 };
 pub use pmisim_proto::client::Error as CallError;
 pub use pmisim_proto::{

@@ -7,7 +7,7 @@ use pmisim_proto::{Call, NodeId, ProcessId};
 use super::graph::{Graph, State, awaited};
 use super::words::{fold_nodes, group, sorted, who_is};
 use crate::Activity;
-use crate::fault::Kind;
+use crate::fault::{Kind, Topic};
 use crate::ledger::Failure;
 use crate::network::{Damage, message_name};
 use crate::ranges::{name, name_all};
@@ -172,20 +172,21 @@ fn silent_nodes(graph: &Graph<'_, '_>) -> Vec<NodeId> {
 }
 
 fn on_links(graph: &Graph<'_, '_>) -> Option<Cause> {
+    if graph.cluster.server.is_stalled() {
+        let text =
+            "the root awaits the rest of a stray connection's greeting, and hears nobody else";
+        return Some(Cause { weight: Weight::Loss, text: text.to_owned(), culprits: vec![] });
+    }
     let mut nodes = silent_nodes(graph);
     // A proxy's death is a failure of its own.
     nodes.retain(|&node| !graph.cluster.dead.contains(&Party::Proxy(node)));
     nodes.first()?;
     let is_there = |process| nodes.binary_search(&graph.cluster.jobs().seat(process).node).is_ok();
     let lost_news =
-        hits_on_ranks(graph).filter(|&(hit, _, p)| hit.call == Call::Exit && is_there(p));
+        hits_on_ranks(graph).filter(|&(hit, _, p)| hit.topic == Topic::EXIT && is_there(p));
     let hits = nodes.iter().filter_map(|&node| worst_hit(graph, Lane::Up(node)));
     let text = match hits.chain(lost_news.map(|(damage, lane, _)| (damage, lane))).max() {
         Some((damage, lane)) => describe(graph, damage, lane),
-        _ if graph.cluster.server.is_stalled() => {
-            "the root awaits the rest of a stray connection's greeting, and hears nobody else"
-                .to_owned()
-        }
         None => format!("nothing passes between the root and {}", fold_nodes(&nodes)),
     };
     Some(Cause { weight: Weight::Loss, text, culprits: vec![] })
@@ -229,11 +230,11 @@ fn describe(graph: &Graph<'_, '_>, damage: Damage, lane: Lane) -> String {
     let fate = match graph.cluster.network.injector.faults[damage.fault].kind {
         Kind::Drop => "was dropped",
         Kind::Truncate(_) => "was cut short",
-        Kind::Corrupt(_) => "was corrupted",
+        Kind::Corrupt(..) => "was corrupted",
         Kind::Duplicate => "came twice",
         Kind::Partition => "was lost, like all else on that link since",
         Kind::Fail => "was made to fail",
         _ => "was lost",
     };
-    format!("{} {fate}", message_name(lane, damage.call, graph.cluster.jobs()))
+    format!("{} {fate}", message_name(lane, damage.topic, graph.cluster.jobs()))
 }

@@ -12,6 +12,7 @@ use pmisim_proto::settings::Symbol;
 use pmisim_proto::{JobId, ProcessId, Rank, Settings, Status};
 
 use crate::ledger::{Failure, Life};
+use crate::network::Journal;
 use crate::ranges::name;
 use crate::{Cluster, Ending, Event, Outcome, Ranks, Verdict};
 
@@ -29,6 +30,9 @@ pub(crate) fn conclude(cluster: &Cluster<'_>, ranks: &impl Ranks, ending: Ending
         steps: ledger.step,
         launcher_status: cluster.finished.map(Status::code),
         notes: ledger.notes.clone(),
+        walk: cluster.network.walk.clone(),
+        strain: cluster.network.injector.strain(),
+        sites: cluster.network.journal.as_ref().map(Journal::sites).unwrap_or_default(),
         ..Outcome::default()
     };
     let failure = ledger
@@ -140,8 +144,11 @@ fn explain_failure(cluster: &Cluster<'_>, failure: &Failure, outcome: &mut Outco
 
 fn explain_exit(cluster: &Cluster<'_>, status: Status, outcome: &mut Outcome) {
     let injector = &cluster.network.injector;
-    let unfired =
-        injector.faults.iter().zip(&injector.firings).filter(|(_, firing)| firing.is_none());
+    let unfired = injector
+        .faults
+        .iter()
+        .zip(&injector.firings)
+        .filter(|(fault, firing)| firing.is_none() && !fault.is_injected);
     let (fatal, legal): (Vec<_>, Vec<_>) =
         unfired.map(|(fault, _)| fault).partition(|fault| fault.kind.is_fatal());
     (outcome.verdict, outcome.cause) = match fatal.first() {
@@ -177,19 +184,12 @@ fn tally(cluster: &Cluster<'_>) -> String {
 
 fn list_faults(cluster: &Cluster<'_>, events: &mut Vec<Event>) {
     let injector = &cluster.network.injector;
-    let mut fired: Vec<_> = injector
-        .faults
-        .iter()
-        .zip(&injector.firings)
-        .filter_map(|(f, firing)| Some((f, firing.as_ref()?)))
-        .collect();
-    fired.sort_by_key(|(fault, (event, _))| (!fault.kind.is_fatal(), event.step));
-    let listed = fired.into_iter().take(FAULTS_SHOWN).map(|(_, (event, count))| match count {
-        1 => event.clone(),
-        _ => Event {
-            text: format!("{}, and {} more after that", event.text, count - 1),
-            ..event.clone()
-        },
+    let mut fired: Vec<_> = injector.fired().collect();
+    fired.sort_by_key(|(_, fault, firing)| (!fault.kind.is_fatal(), firing.step));
+    let listed = fired.into_iter().take(FAULTS_SHOWN).map(|(index, fault, firing)| {
+        let mut text = firing.describe(fault, cluster.jobs());
+        text.extend((firing.more > 0).then(|| format!(", and {} more after that", firing.more)));
+        Event { step: firing.step, text, fault: Some(index) }
     });
     events.splice(0..0, listed);
 }

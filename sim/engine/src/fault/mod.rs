@@ -1,11 +1,15 @@
 //! A fault: a kind, a target, and a trigger in protocol terms. [`text`] reads and writes them.
 
+mod kinds;
 mod text;
+mod unseen;
 
 use std::ops::Range;
 
+pub use kinds::FaultKinds;
 use pmisim_proto::{Call, JobId, NodeId, Status};
 pub use text::FAULT_KINDS;
+pub(crate) use unseen::Strain;
 
 use crate::Millis;
 use crate::input::InputError;
@@ -17,6 +21,8 @@ pub struct Fault {
     pub(crate) kind: Kind,
     pub(crate) trigger: Trigger,
     pub(crate) span: Option<Range<usize>>,
+    /// A search has added it, so it is no mistake if it never fires.
+    pub(crate) is_injected: bool,
 }
 
 /// A place in a message is a byte offset, or `None` for the chooser to pick.
@@ -34,7 +40,8 @@ pub(crate) enum Kind {
     Drop,
     Duplicate,
     Truncate(Option<u32>),
-    Corrupt(Option<u32>),
+    /// A place, and a bit of its byte.
+    Corrupt(Option<u32>, Option<u32>),
     Fail,
     Partition,
     CloseFd,
@@ -57,11 +64,41 @@ pub(crate) struct Trigger {
     pub target: Target,
     /// Replies rather than requests.
     pub after: bool,
-    /// `None` is any call.
-    pub call: Option<Call>,
+    pub topic: Topic,
     /// Counted on each link by itself. `None` is every one.
     pub nth: Option<u32>,
     pub key: Option<String>,
+}
+
+impl Trigger {
+    /// Every request of a target.
+    pub fn on(target: Target) -> Self {
+        Self { target, after: false, topic: Topic::Any, nth: None, key: None }
+    }
+}
+
+/// What a message is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Topic {
+    /// In a trigger: any message that has bytes.
+    Any,
+    Call(Call),
+    /// The news that a link has closed.
+    Close,
+}
+
+impl Topic {
+    pub const EXIT: Self = Self::Call(Call::Exit);
+
+    /// One bit for each topic that it stands for.
+    #[inline]
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::Any => u32::MAX >> 1,
+            Self::Call(call) => 1 << call as u32,
+            Self::Close => 1 << 31,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,20 +125,52 @@ impl Kind {
         )
     }
 
+    /// Whether it can act on what `trigger` picks. The news of a close or of a rank's exit has no
+    /// bytes to damage.
+    pub fn suits(&self, trigger: &Trigger) -> bool {
+        let on_ranks = matches!(trigger.target, Target::Ranks(..));
+        match self {
+            Self::Delay(_) | Self::Hold(_) | Self::Stray(_) => true,
+            Self::CloseFd | Self::Env(..) => on_ranks,
+            Self::Drop => trigger.topic != Topic::Close,
+            _ => trigger.topic != Topic::Close && !(on_ranks && trigger.topic == Topic::EXIT),
+        }
+    }
+
     pub fn acts_at_launch(&self) -> bool {
         matches!(self, Self::CloseFd | Self::Env(..))
     }
 }
 
 impl Fault {
+    pub(crate) fn injected(kind: Kind, trigger: Trigger) -> Self {
+        Self { kind, trigger, span: None, is_injected: true }
+    }
+
     /// Where the fault stands in its scenario file, in bytes.
     pub fn span(&self) -> Option<Range<usize>> {
         self.span.clone()
     }
 
+    /// Whether the seed picks where in a message it acts.
+    pub fn leaves_choice(&self) -> bool {
+        use Kind::{Corrupt, Split, Stall, Truncate};
+        matches!(
+            self.kind,
+            Split(None) | Stall(None, _) | Truncate(None) | Corrupt(None, _) | Corrupt(_, None)
+        )
+    }
+
     /// The event that a `hold` waits for.
     pub(crate) fn until(&self) -> Option<&Trigger> {
         if let Kind::Hold(until) = &self.kind { until.as_deref() } else { None }
+    }
+
+    /// Its trigger, and that of the event that it waits for.
+    pub(crate) fn triggers_mut(&mut self) -> impl Iterator<Item = &mut Trigger> {
+        let until =
+            if let Kind::Hold(until) = &mut self.kind { until.as_deref_mut() } else { None };
+        [&mut self.trigger].into_iter().chain(until)
     }
 
     /// Its words, cut to fit a line of a report.

@@ -5,11 +5,12 @@ use std::str::FromStr;
 
 use pmisim_proto::{Call, JobId, NodeId, Status};
 
-use super::{Fault, Kind, Stray, Target, Trigger};
+use super::{Fault, Kind, Stray, Target, Topic, Trigger};
 use crate::input::{InputError, Words, choose, millis, number, printable};
 use crate::ranges::Ranges;
 
 /// Each kind's name, whether it is legal (a correct system passes under it), and what it does.
+/// The legal ones come first.
 pub const FAULT_KINDS: [(&str, bool, &str); 17] = [
     ("delay", true, "The message takes longer, `by` a duration"),
     ("hold", true, "The message waits `until` another event, or until nothing else can move"),
@@ -31,7 +32,7 @@ pub const FAULT_KINDS: [(&str, bool, &str); 17] = [
     ("drop", false, "The message is lost, and the link stays open"),
     ("duplicate", false, "The message arrives twice"),
     ("truncate", false, "The message is lost from the byte `at` on"),
-    ("corrupt", false, "One bit flips in the byte `at`"),
+    ("corrupt", false, "One `bit` flips in the byte `at`"),
     ("fail", false, "A rank gets an error reply; a daemon's write fails"),
     ("partition", false, "The link silently carries nothing more, either way"),
     ("close-fd", false, "The rank starts with `PMI_FD` set but closed"),
@@ -75,55 +76,68 @@ impl Fault {
             read_timing(&mut words, &mut trigger)?;
         }
         words.finish(name)?;
-        let on_ranks = matches!(trigger.target, Target::Ranks(..));
-        if kind.acts_at_launch() && !on_ranks {
-            return Err(InputError::new(format_args!("`{name}` acts on ranks only")).about(name));
+        let refusal = |what| InputError::new(format_args!("`{name}` {what}")).about(name);
+        match trigger.topic {
+            _ if kind.suits(&trigger) => Ok(Self { kind, trigger, span: None, is_injected: false }),
+            _ if kind.acts_at_launch() => Err(refusal("acts on ranks only")),
+            Topic::Close => Err(refusal("cannot act on a close").help("`delay` and `hold` can")),
+            _ => Err(refusal("cannot act on the news of a rank's exit")
+                .help("`delay`, `hold` and `drop` can")),
         }
-        let on_news = matches!(kind, Kind::Delay(_) | Kind::Hold(_) | Kind::Drop | Kind::Stray(_));
-        if on_ranks && trigger.call == Some(Call::Exit) && !on_news {
-            let error =
-                InputError::new(format_args!("`{name}` cannot act on the news of a rank's exit"));
-            return Err(error.about(name).help("`delay`, `hold` and `drop` can"));
-        }
-        Ok(Self { kind, trigger, span: None })
     }
 
     /// The fault's words, `kind` first.
     pub(crate) fn pairs(&self) -> Vec<(&'static str, String)> {
         let at = |at: &Option<u32>| at.map(|at| ("at", at.to_string()));
-        let (name, first, second) = match &self.kind {
-            Kind::Delay(by) => ("delay", Some(("by", format!("{by}ms"))), None),
-            Kind::Hold(until) => {
-                ("hold", until.as_ref().map(|until| ("until", join(&until.pairs(true)))), None)
+        let (first, second) = match &self.kind {
+            Kind::Delay(by) => (Some(("by", format!("{by}ms"))), None),
+            Kind::Hold(Some(until)) => (Some(("until", join(&until.pairs(true)))), None),
+            Kind::Split(place) | Kind::Truncate(place) => (at(place), None),
+            Kind::Stall(place, time) => (at(place), time.map(|time| ("for", format!("{time}ms")))),
+            Kind::Stray(does) => (Some(("does", STRAYS[*does as usize].0.to_owned())), None),
+            Kind::End(Status::Exited(code)) if *code != 1 => {
+                (Some(("code", code.to_string())), None)
             }
-            Kind::Split(place) => ("split", at(place), None),
-            Kind::Merge => ("merge", None, None),
-            Kind::Stall(place, time) => {
-                ("stall", at(place), time.map(|time| ("for", format!("{time}ms"))))
+            Kind::End(Status::Signalled(signal)) if *signal != 9 => {
+                (Some(("signal", signal.to_string())), None)
             }
-            Kind::Stray(does) => {
-                ("stray", Some(("does", STRAYS[*does as usize].0.to_owned())), None)
-            }
-            Kind::Disconnect => ("disconnect", None, None),
-            Kind::End(Status::Exited(code)) => {
-                ("exit", (*code != 1).then(|| ("code", code.to_string())), None)
-            }
-            Kind::End(Status::Signalled(signal)) => {
-                ("kill", (*signal != 9).then(|| ("signal", signal.to_string())), None)
-            }
-            Kind::Drop => ("drop", None, None),
-            Kind::Duplicate => ("duplicate", None, None),
-            Kind::Truncate(place) => ("truncate", at(place), None),
-            Kind::Corrupt(place) => ("corrupt", at(place), None),
-            Kind::Fail => ("fail", None, None),
-            Kind::Partition => ("partition", None, None),
-            Kind::CloseFd => ("close-fd", None, None),
+            Kind::Corrupt(place, bit) => (at(place), bit.map(|bit| ("bit", bit.to_string()))),
             Kind::Env(name, value) => {
-                ("env", Some(("name", name.clone())), value.clone().map(|value| ("value", value)))
+                (Some(("name", name.clone())), value.clone().map(|value| ("value", value)))
             }
+            _ => (None, None),
         };
         let trigger = self.trigger.pairs(!self.kind.acts_at_launch());
-        [("kind", name.to_owned())].into_iter().chain(trigger).chain(first).chain(second).collect()
+        [("kind", self.kind.name().to_owned())]
+            .into_iter()
+            .chain(trigger)
+            .chain(first)
+            .chain(second)
+            .collect()
+    }
+}
+
+impl Kind {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Delay(_) => "delay",
+            Self::Hold(_) => "hold",
+            Self::Split(_) => "split",
+            Self::Merge => "merge",
+            Self::Stall(..) => "stall",
+            Self::Stray(_) => "stray",
+            Self::Disconnect => "disconnect",
+            Self::End(Status::Exited(_)) => "exit",
+            Self::End(Status::Signalled(_)) => "kill",
+            Self::Drop => "drop",
+            Self::Duplicate => "duplicate",
+            Self::Truncate(_) => "truncate",
+            Self::Corrupt(..) => "corrupt",
+            Self::Fail => "fail",
+            Self::Partition => "partition",
+            Self::CloseFd => "close-fd",
+            Self::Env(..) => "env",
+        }
     }
 }
 
@@ -151,7 +165,7 @@ fn read_kind(name: &str, words: &mut Words) -> Result<Kind, InputError> {
         "drop" => Kind::Drop,
         "duplicate" => Kind::Duplicate,
         "truncate" => Kind::Truncate(at(words)?),
-        "corrupt" => Kind::Corrupt(at(words)?),
+        "corrupt" => Kind::Corrupt(at(words)?, words.optional("bit", |word| number(word, 0..=7))?),
         "fail" => Kind::Fail,
         "partition" => Kind::Partition,
         "close-fd" => Kind::CloseFd,
@@ -195,22 +209,22 @@ fn read_target(words: &mut Words, root_by_default: bool) -> Result<Trigger, Inpu
                 .help("give ranks (`rank`, `job`), a `node`, or `root=true`"));
         }
     };
-    Ok(Trigger { target, after: false, call: None, nth: None, key: None })
+    Ok(Trigger::on(target))
 }
 
 fn read_timing(words: &mut Words, trigger: &mut Trigger) -> Result<(), InputError> {
-    let calls = Call::ALL.iter().map(|&call| (call.name(), Some(call)));
-    let read = |word: &str| {
-        choose("call", word, calls.clone().chain([("fence", Some(Call::Barrier)), ("any", None)]))
-    };
-    (trigger.after, trigger.call) =
+    let calls = Call::ALL.iter().map(|&call| (call.name(), Topic::Call(call)));
+    let others =
+        [("fence", Topic::Call(Call::Barrier)), ("close", Topic::Close), ("any", Topic::Any)];
+    let read = |word: &str| choose("call", word, calls.clone().chain(others));
+    (trigger.after, trigger.topic) =
         match (words.optional("before", read)?, words.optional("after", read)?) {
             (Some(_), Some(_)) => {
                 return Err(
                     InputError::new("the fault has both `before` and `after`").about("after")
                 );
             }
-            (before, after) => (after.is_some(), before.or(after).flatten()),
+            (before, after) => (after.is_some(), before.or(after).unwrap_or(Topic::Any)),
         };
     trigger.nth = words.optional("nth", |word| number(word, 1..=u32::MAX))?;
     trigger.key = words.optional("key", |word| Ok(word.to_owned()))?;
@@ -229,7 +243,7 @@ impl Trigger {
             Target::Root => vec![("root", true.to_string())],
         };
         let side = if self.after { "after" } else { "before" };
-        pairs.extend(timed.then(|| (side, self.call.map_or("any", Call::name).to_owned())));
+        pairs.extend(timed.then(|| (side, self.topic.to_string())));
         pairs.extend(self.nth.map(|nth| ("nth", nth.to_string())));
         pairs.extend(self.key.clone().map(|key| ("key", key)));
         pairs
@@ -244,6 +258,16 @@ fn join(pairs: &[(&str, String)]) -> String {
         _ => format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")),
     };
     pairs.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Any => "any",
+            Self::Call(call) => call.name(),
+            Self::Close => "close",
+        })
+    }
 }
 
 impl fmt::Display for Fault {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use pmisim_proto::server::{Lane, Party};
+use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::{Call, NodeId, ProcessId};
 
 use crate::Millis;
@@ -32,19 +32,41 @@ pub(crate) enum What {
     Stranger,
 }
 
+/// A lane's kind, and the number of its process or node.
+#[inline]
+pub(super) fn split(lane: Lane) -> (u64, u32) {
+    match lane {
+        Lane::Request(process) => (0, process.0),
+        Lane::Reply(process) => (1, process.0),
+        Lane::Up(node) => (2, node.0),
+        Lane::Down(node) => (3, node.0),
+    }
+}
+
 impl What {
+    #[inline]
+    pub fn receiver(self, jobs: &Jobs) -> Option<Party> {
+        Some(match self {
+            Self::Bytes(Lane::Reply(p), _)
+            | Self::Close(Lane::Reply(p))
+            | Self::Start(p)
+            | Self::Wake(p) => Party::Process(p),
+            Self::Bytes(Lane::Request(p), _) | Self::Close(Lane::Request(p)) | Self::Exit(p) => {
+                Party::Proxy(jobs.seat(p).node)
+            }
+            Self::Bytes(Lane::Down(node), _) | Self::Close(Lane::Down(node)) => Party::Proxy(node),
+            Self::Bytes(Lane::Up(_), _) | Self::Close(Lane::Up(_)) | Self::Stranger => Party::Root,
+            Self::Die(party) => party,
+            Self::Release(_) => return None,
+        })
+    }
+
     /// The event as one number, which is also what the digest is made of.
     #[inline]
     pub fn pack(self) -> u64 {
-        let lane = |lane| match lane {
-            Lane::Request(process) => (0, process.0),
-            Lane::Reply(process) => (1, process.0),
-            Lane::Up(node) => (2, node.0),
-            Lane::Down(node) => (3, node.0),
-        };
         let (kind, call, id) = match self {
-            Self::Bytes(on, call) => (lane(on).0, call as u8, lane(on).1),
-            Self::Close(on) => (4 + lane(on).0, 0, lane(on).1),
+            Self::Bytes(on, call) => (split(on).0, call as u8, split(on).1),
+            Self::Close(on) => (4 + split(on).0, 0, split(on).1),
             Self::Exit(process) => (8, 0, process.0),
             Self::Start(process) => (9, 0, process.0),
             Self::Wake(process) => (10, 0, process.0),

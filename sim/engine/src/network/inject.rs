@@ -2,26 +2,51 @@
 
 use std::collections::BTreeMap;
 
-use pmisim_proto::server::{Jobs, Lane, Party};
+use pmisim_proto::server::{Jobs, Lane, Party, Use};
 use pmisim_proto::wire::Frame;
 use pmisim_proto::{Answer, Call, ProcessId, Reply, Request};
 
+use super::holds::Reason;
 use super::triggers::{Purpose, Triggers};
-use super::{Held, Network, What};
-use crate::fault::{Kind, Stray, Target};
+use super::{Network, Resource, What};
+use crate::fault::{Kind, Strain, Stray, Target, Topic};
 use crate::ranges::name;
-use crate::{Event, Fault, Millis};
+use crate::{Fault, Millis};
 
 /// The faults of a run, and how far each has come.
 pub(crate) struct Injector<'a> {
     pub faults: &'a [Fault],
-    /// By fault: its first firing, and how many there have been.
-    pub firings: Vec<Option<(Event, u64)>>,
+    /// By fault: its first firing.
+    pub firings: Vec<Option<Firing>>,
+    /// Whether a fault has done what no implementation could see.
+    has_deceived: bool,
     /// The worst that faults have done to each lane.
     pub damage: BTreeMap<Lane, Damage>,
     triggers: Triggers<'a>,
     /// The lanes that each `hold` fault holds; `None` once its event has happened.
     holding: Vec<Option<Vec<Lane>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Firing {
+    pub step: u64,
+    lane: Lane,
+    /// `None` is the start of the lane's process.
+    topic: Option<Topic>,
+    /// How many have followed it.
+    pub more: u64,
+}
+
+impl Firing {
+    pub fn describe(&self, fault: &Fault, jobs: &Jobs) -> String {
+        let victim = match (self.topic, self.lane) {
+            (None, Lane::Request(process)) => {
+                format!("the start of {}", name(Party::Process(process), jobs))
+            }
+            (topic, lane) => message_name(lane, topic.unwrap_or(Topic::Any), jobs),
+        };
+        format!("fault `{}` hit {victim}", fault.brief())
+    }
 }
 
 /// A fatal fault's hit on a message. A greater one is the likelier reason for a silence.
@@ -31,7 +56,7 @@ pub(crate) struct Damage {
     loses: bool,
     step: u64,
     pub fault: usize,
-    pub call: Call,
+    pub topic: Topic,
 }
 
 /// What faults have made of one message.
@@ -47,19 +72,35 @@ struct Parcel {
 }
 
 impl<'a> Injector<'a> {
-    pub fn new(faults: &'a [Fault]) -> Self {
+    pub fn new(faults: &'a [Fault], watches_all: bool) -> Self {
         Self {
             faults,
             firings: vec![None; faults.len()],
+            has_deceived: false,
             damage: BTreeMap::new(),
-            triggers: Triggers::new(faults),
+            triggers: Triggers::new(faults, watches_all),
             holding: vec![Some(Vec::new()); faults.len()],
         }
     }
 
     #[inline]
-    pub fn watches(&self, call: Call) -> bool {
-        self.triggers.watch(call)
+    pub fn watches(&self, topic: Topic) -> bool {
+        self.triggers.watch(topic)
+    }
+
+    /// Each fault that has fired, with its index.
+    pub fn fired(&self) -> impl Iterator<Item = (usize, &'a Fault, Firing)> {
+        let faults = self.faults.iter().zip(&self.firings).enumerate();
+        faults.filter_map(|(index, (fault, firing))| Some((index, fault, (*firing)?)))
+    }
+
+    pub fn strain(&self) -> Strain {
+        let fatal = self.fired().map(|fired| &fired.1.kind).filter(|kind| kind.is_fatal());
+        Strain { fatal: fatal.collect(), is_unseen: self.has_deceived }
+    }
+
+    pub(super) fn is_satisfied(&self, fault: usize) -> bool {
+        self.holding[fault].is_none()
     }
 
     pub(super) fn satisfy(&mut self, fault: u32) -> Vec<Lane> {
@@ -72,39 +113,56 @@ impl Network<'_> {
         &mut self,
         lane: Lane,
         what: What,
-        call: Call,
+        topic: Topic,
         bytes: &[u8],
         jobs: &Jobs,
     ) {
         let written = Some(bytes).filter(|_| matches!(what, What::Bytes(..)));
-        let hits = self.injector.triggers.hits(lane, call, written, jobs);
+        let hits = self.injector.triggers.hits(lane, topic, written, jobs);
+        let note = |journal: &mut Option<super::Journal>, arriving| {
+            journal
+                .iter_mut()
+                .for_each(|journal| journal.sent(lane, topic, bytes.len(), arriving, jobs))
+        };
         if hits.is_empty() {
+            note(&mut self.journal, written.map_or(1, <[u8]>::len));
             return self.transmit(lane, what, bytes);
         }
+        self.touch(Resource::Lane(lane), Use::Write);
         let mut parcel = Parcel { bytes: bytes.to_vec(), copies: 1, ..Parcel::default() };
         for &(fault, _) in hits.iter().filter(|hit| hit.1 == Purpose::Fire) {
-            self.fire(fault, || message_name(lane, call, jobs));
+            self.fire(fault, lane, Some(topic), jobs);
             let kind = &self.injector.faults[fault].kind;
             if kind.is_fatal() {
-                let damage =
-                    Damage { loses: *kind != Kind::Duplicate, step: self.ledger.step, fault, call };
+                let damage = Damage {
+                    loses: *kind != Kind::Duplicate,
+                    step: self.ledger.step,
+                    fault,
+                    topic,
+                };
                 let worst = self.injector.damage.entry(lane).or_insert(damage);
                 *worst = damage.max(*worst);
             }
-            self.apply(fault, lane, call, &mut parcel);
+            if matches!(kind, Kind::Hold(_) | Kind::Stall(_, None) | Kind::Merge) {
+                self.touch(Resource::Holds, Use::Write);
+            }
+            self.apply(fault, lane, what, &mut parcel, jobs);
+            self.injector.has_deceived |= kind.is_unseen(lane, &parcel.bytes);
         }
-        self.dispatch(lane, what, parcel);
+        note(&mut self.journal, parcel.copies as usize * written.map_or(1, |_| parcel.bytes.len()));
+        self.dispatch(lane, what, parcel, jobs);
         for &(fault, _) in hits.iter().filter(|hit| hit.1 == Purpose::Release) {
             self.transmit(lane, What::Release(fault as u32), &[]);
         }
     }
 
-    fn fire(&mut self, index: usize, victim: impl Fn() -> String) {
-        let fault = &self.injector.faults[index];
-        let text = || format!("fault `{}` hit {}", fault.brief(), victim());
-        self.ledger.trace(text);
-        let first = || (Event { step: self.ledger.step, text: text(), fault: Some(index) }, 0);
-        self.injector.firings[index].get_or_insert_with(first).1 += 1;
+    fn fire(&mut self, index: usize, lane: Lane, topic: Option<Topic>, jobs: &Jobs) {
+        let firing = Firing { step: self.ledger.step, lane, topic, more: 0 };
+        self.ledger.trace(|| firing.describe(&self.injector.faults[index], jobs));
+        match &mut self.injector.firings[index] {
+            Some(first) => first.more += 1,
+            none => *none = Some(firing),
+        }
     }
 
     /// The changes to a new process's environment, and whether its descriptor is closed.
@@ -116,8 +174,10 @@ impl Network<'_> {
     ) -> bool {
         let mut close_fd = false;
         for (index, _) in self.injector.triggers.at_launch(process, jobs) {
-            self.fire(index, || format!("the start of {}", name(Party::Process(process), jobs)));
-            match &self.injector.faults[index].kind {
+            let (lane, kind) = (Lane::Request(process), &self.injector.faults[index].kind);
+            self.fire(index, lane, None, jobs);
+            self.injector.has_deceived |= kind.is_unseen(lane, &[]);
+            match kind {
                 Kind::Env(name, value) => env.push((name.clone(), value.clone())),
                 _ => close_fd = true,
             }
@@ -125,7 +185,7 @@ impl Network<'_> {
         close_fd
     }
 
-    fn apply(&mut self, index: usize, lane: Lane, call: Call, parcel: &mut Parcel) {
+    fn apply(&mut self, index: usize, lane: Lane, what: What, parcel: &mut Parcel, jobs: &Jobs) {
         let fault = &self.injector.faults[index];
         let length = parcel.bytes.len();
         // A given place past the end means the last one that still changes something.
@@ -139,10 +199,11 @@ impl Network<'_> {
             Kind::Split(at) => parcel.split = Some((place(at, 1), Some(0))),
             Kind::Stall(at, time) => parcel.split = Some((place(at, 1), time)),
             Kind::Merge => parcel.merge = true,
-            Kind::Hold(_) => {
+            Kind::Hold(None) => self.holds.add(lane, Reason::Plain),
+            Kind::Hold(Some(_)) => {
                 if let Some(lanes) = &mut self.injector.holding[index] {
                     lanes.push(lane);
-                    self.hold(lane, Held { fault: Some(index as u32), ..Held::default() });
+                    self.holds.add(lane, Reason::Until(index));
                 }
             }
             Kind::Stray(Stray::Idles) => {}
@@ -154,9 +215,9 @@ impl Network<'_> {
             Kind::Drop => parcel.copies = 0,
             Kind::Duplicate => parcel.copies += u32::from(parcel.copies > 0),
             Kind::Truncate(at) => parcel.bytes.truncate(place(at, 1)),
-            Kind::Corrupt(at) => {
+            Kind::Corrupt(at, bit) => {
                 let at = place(at, 0);
-                let bit = 1 << self.chooser.below(7);
+                let bit = 1 << bit.unwrap_or_else(|| self.chooser.below(7));
                 parcel.bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= bit);
             }
             Kind::Disconnect => {
@@ -165,12 +226,16 @@ impl Network<'_> {
             }
             Kind::Partition => {
                 parcel.copies = 0;
+                self.touch(Resource::Lane(lane.reversed()), Use::Write);
                 self.cut.extend([lane, lane.reversed()]);
             }
-            Kind::Fail => self.refuse(lane, call, parcel),
+            Kind::Fail => match what {
+                What::Bytes(_, call) => self.refuse(lane, call, parcel),
+                _ => unreachable!("mere news cannot fail"),
+            },
             Kind::End(_) => {
                 parcel.copies = 0;
-                self.end(index, lane);
+                self.end(index, lane, jobs);
             }
             Kind::CloseFd | Kind::Env(..) => unreachable!("these have no trigger"),
         }
@@ -193,11 +258,14 @@ impl Network<'_> {
         Reply { call, answer: Answer::failed("injected_fault") }
             .encode(envelope.unwrap_or_default(), &mut reply);
         parcel.copies = 0;
+        if let Some(journal) = &mut self.journal {
+            journal.inserted(back, reply.len());
+        }
         self.transmit(back, What::Bytes(back, call), &reply);
     }
 
     /// A sender dies before it writes the message, and a receiver as the message arrives.
-    fn end(&mut self, index: usize, lane: Lane) {
+    fn end(&mut self, index: usize, lane: Lane, jobs: &Jobs) {
         let (victim, sends) = match (&self.injector.faults[index].trigger.target, lane) {
             (Target::Root, _) => (Party::Root, !lane.is_inward()),
             (_, Lane::Request(process) | Lane::Reply(process)) => {
@@ -214,16 +282,16 @@ impl Network<'_> {
                     self.cut.insert(lane);
                     self.ledger.records[process.index()].is_dying = true;
                 }
-                _ => self.close(lane),
+                _ => self.close(lane, jobs),
             }
         } else {
             self.transmit(lane, what, &fault);
         }
     }
 
-    fn dispatch(&mut self, lane: Lane, what: What, parcel: Parcel) {
+    fn dispatch(&mut self, lane: Lane, what: What, parcel: Parcel, jobs: &Jobs) {
         // The lane keeps its order, so this delays the message even if it is held first.
-        let due = self.agenda.now() + parcel.delay + self.chooser.latency(lane);
+        let due = self.agenda.now() + parcel.delay + self.latency(lane);
         let last = self.last_arrival(lane);
         *last = due.max(*last);
         for _ in 0..parcel.copies {
@@ -233,27 +301,30 @@ impl Network<'_> {
                     self.transmit(lane, what, head);
                     match pause {
                         Some(pause) => *self.last_arrival(lane) += pause,
-                        None => self.hold(lane, Held::default()),
+                        None => self.holds.add(lane, Reason::Plain),
                     }
                     self.transmit(lane, what, tail);
                 }
-                (_, What::Bytes(_, call)) if parcel.merge && !self.held.contains_key(&lane) => {
-                    self.hold(
-                        lane,
-                        Held { merging: Some((call, parcel.bytes.clone())), ..Held::default() },
-                    );
+                (_, What::Bytes(_, call)) if parcel.merge && !self.holds.has(lane) => {
+                    self.holds.add(lane, Reason::Merge(call, parcel.bytes.clone()));
                 }
                 _ => self.transmit(lane, what, &parcel.bytes),
             }
         }
-        parcel.close.into_iter().for_each(|lane| self.close(lane));
+        parcel.close.into_iter().for_each(|lane| self.close(lane, jobs));
     }
 }
 
 /// "the barrier request of rank 2".
-pub(crate) fn message_name(lane: Lane, call: Call, jobs: &Jobs) -> String {
+pub(crate) fn message_name(lane: Lane, call: Topic, jobs: &Jobs) -> String {
     match lane {
-        Lane::Request(process) if call == Call::Exit => {
+        Lane::Request(process) | Lane::Reply(process) if call == Topic::Close => {
+            format!("the close of the connection of {}", name(Party::Process(process), jobs))
+        }
+        Lane::Up(node) | Lane::Down(node) if call == Topic::Close => {
+            format!("the close of the link of node {node}")
+        }
+        Lane::Request(process) if call == Topic::EXIT => {
             format!("the news that {} had ended", name(Party::Process(process), jobs))
         }
         Lane::Request(process) => {

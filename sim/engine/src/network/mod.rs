@@ -1,19 +1,29 @@
 //! The links of the cluster: each direction delivers in order, after a chosen latency.
 
 mod agenda;
+mod backlog;
+mod holds;
 mod inject;
+mod journal;
 mod triggers;
+mod walk;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 pub(crate) use agenda::{Agenda, Page, What};
+use backlog::Backlog;
+pub use backlog::Channel;
+use holds::Holds;
 pub(crate) use inject::{Damage, Injector, message_name};
-use pmisim_proto::server::{Jobs, Lane};
+pub(crate) use journal::{Journal, Link, Site};
+use pmisim_proto::server::{Jobs, Lane, Use};
 use pmisim_proto::{Call, ProcessId};
+pub(crate) use walk::{Fork, Resource, Route, Step, Touch, Walk};
 
+use crate::fault::Topic;
 use crate::ledger::Ledger;
 use crate::service::Early;
-use crate::{Chooser, Fault, Millis};
+use crate::{Chooser, Millis, Scenario};
 
 /// The most bytes on their way at once. Only a script that writes without end gets this far.
 const MAX_IN_FLIGHT: usize = 1 << 30;
@@ -24,6 +34,12 @@ pub(crate) struct Network<'a> {
     pub chooser: Box<dyn Chooser + 'a>,
     pub ledger: Ledger<'a>,
     pub injector: Injector<'a>,
+    /// Kept only for a search.
+    pub journal: Option<Journal>,
+    /// Kept only for a chooser that gives turns.
+    backlog: Option<Backlog>,
+    /// In an exhaustive search, this gives the turns, and no time passes.
+    pub walk: Option<Box<Walk>>,
     /// When the last message on each lane arrives: inward and outward, by process and by node.
     process_lanes: Vec<[Millis; 2]>,
     node_lanes: Vec<[Millis; 2]>,
@@ -31,40 +47,31 @@ pub(crate) struct Network<'a> {
     pub in_flight: usize,
     /// Lanes that carry no more bytes.
     cut: BTreeSet<Lane>,
-    held: BTreeMap<Lane, Held>,
-    /// Lanes in the order in which they were held; some may have been released since.
-    held_order: VecDeque<Lane>,
-}
-
-/// A lane whose traffic waits.
-#[derive(Debug, Default)]
-struct Held {
-    events: Page,
-    /// The `hold` fault whose event ends the wait.
-    fault: Option<u32>,
-    /// A message that waits to be joined to the next one.
-    merging: Option<(Call, Vec<u8>)>,
+    holds: Holds,
 }
 
 impl<'a> Network<'a> {
     pub fn new(
         nodes: u32,
-        faults: &'a [Fault],
+        scenario: &'a Scenario,
         chooser: Box<dyn Chooser + 'a>,
         ledger: Ledger<'a>,
     ) -> Self {
+        let walk = scenario.steering.route.clone().map(|route| Walk::new(route).into());
         Self {
             agenda: Agenda::default(),
+            backlog: (chooser.picks() || walk.is_some()).then(Backlog::default),
+            walk,
             chooser,
             ledger,
-            injector: Injector::new(faults),
+            injector: Injector::new(&scenario.faults, scenario.steering.records),
+            journal: scenario.steering.records.then(Journal::default),
             process_lanes: Vec::new(),
             node_lanes: vec![[0; 2]; nodes as usize],
             in_flight: 0,
             early: Early::new(),
             cut: BTreeSet::new(),
-            held: BTreeMap::new(),
-            held_order: VecDeque::new(),
+            holds: Holds::default(),
         }
     }
 
@@ -81,36 +88,50 @@ impl<'a> Network<'a> {
     /// Schedules an event that travels on no lane.
     pub fn schedule(&mut self, after: Millis, what: What, bytes: &[u8]) {
         self.in_flight += bytes.len();
-        self.agenda.push(self.agenda.now() + after, what, bytes);
+        match (what, &mut self.walk, &mut self.backlog) {
+            (What::Wake(_), Some(walk), Some(backlog)) => {
+                backlog.push(walk.new_timer(), what, bytes, &mut **walk)
+            }
+            _ => self.agenda.push(self.agenda.now() + after, what, bytes),
+        }
+    }
+
+    /// Tells an exhaustive search what the present event has used.
+    #[inline]
+    pub fn touch(&mut self, resource: Resource, how: Use) {
+        if let Some(walk) = &mut self.walk {
+            walk.touch(resource, how);
+        }
     }
 
     #[inline]
     pub fn send(&mut self, lane: Lane, call: Call, bytes: &[u8], jobs: &Jobs) {
         if self.cut.contains(&lane) {
-            return;
+            return self.touch(Resource::Lane(lane), Use::Read);
         }
-        if self.injector.watches(call) {
-            self.send_through_faults(lane, What::Bytes(lane, call), call, bytes, jobs);
-        } else {
-            self.transmit(lane, What::Bytes(lane, call), bytes);
-        }
+        self.post(lane, What::Bytes(lane, call), Topic::Call(call), bytes, jobs);
     }
 
     /// The kernel tells a proxy of an exit, so the news needs no connection, but it follows the
     /// process's last bytes.
     pub fn send_exit(&mut self, process: ProcessId, jobs: &Jobs) {
-        let lane = Lane::Request(process);
-        if self.injector.watches(Call::Exit) {
-            self.send_through_faults(lane, What::Exit(process), Call::Exit, &[], jobs);
-        } else {
-            self.transmit(lane, What::Exit(process), &[]);
-        }
+        self.post(Lane::Request(process), What::Exit(process), Topic::EXIT, &[], jobs);
     }
 
     /// Closes a lane; its far end sees that after the bytes already sent.
-    pub fn close(&mut self, lane: Lane) {
+    pub fn close(&mut self, lane: Lane, jobs: &Jobs) {
+        self.touch(Resource::Lane(lane), Use::Write);
         if self.cut.insert(lane) {
-            self.transmit(lane, What::Close(lane), &[]);
+            self.post(lane, What::Close(lane), Topic::Close, &[], jobs);
+        }
+    }
+
+    #[inline]
+    fn post(&mut self, lane: Lane, what: What, topic: Topic, bytes: &[u8], jobs: &Jobs) {
+        if self.injector.watches(topic) {
+            self.send_through_faults(lane, what, topic, bytes, jobs);
+        } else {
+            self.transmit(lane, what, bytes);
         }
     }
 
@@ -120,14 +141,50 @@ impl<'a> Network<'a> {
         if self.in_flight > MAX_IN_FLIGHT {
             return self.ledger.halt = Some("over 1 GiB of messages is on its way");
         }
-        if !self.held.is_empty() && self.held.contains_key(&lane) {
+        if self.holds.has(lane) {
             return self.transmit_held(lane, what, bytes);
         }
-        let arrival = self.agenda.now() + self.chooser.latency(lane);
+        self.carry(lane, what, bytes);
+    }
+
+    #[inline]
+    fn carry(&mut self, lane: Lane, what: What, bytes: &[u8]) {
+        let now = self.agenda.now();
+        let arrival = now + self.latency(lane);
         let last = self.last_arrival(lane);
         *last = arrival.max(*last);
         let time = *last;
-        self.agenda.push(time, what, bytes);
+        let Some(backlog) = &mut self.backlog else {
+            return self.agenda.push(time, what, bytes);
+        };
+        match &mut self.walk {
+            Some(walk) => backlog.push(walk.send(lane), what, bytes, &mut **walk),
+            None if time == now => backlog.push(lane.into(), what, bytes, &mut *self.chooser),
+            None => self.agenda.push(time, what, bytes),
+        }
+    }
+
+    #[inline]
+    pub fn latency(&mut self, lane: Lane) -> Millis {
+        if self.backlog.is_some() { 0 } else { self.chooser.latency(lane) }
+    }
+
+    /// Whether an event waits for its turn. Time stands still until none does.
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        self.backlog.as_ref().is_some_and(|backlog| !backlog.is_empty())
+    }
+
+    /// Takes the event whose turn it is, and swaps its bytes into `bytes`.
+    #[inline]
+    pub fn pick(&mut self, bytes: &mut Vec<u8>) -> Option<What> {
+        let backlog = self.backlog.as_mut()?;
+        let chooser = self.walk.as_deref_mut().map_or(&mut *self.chooser, |walk| walk);
+        let Some(channel) = chooser.pick() else {
+            self.ledger.halt = self.ledger.halt.or((!backlog.is_empty()).then_some(walk::GIVEN_UP));
+            return None;
+        };
+        Some(backlog.pop(channel, bytes, chooser))
     }
 
     /// Makes whatever is sent on `lane` next arrive no sooner than this long from now.
@@ -148,60 +205,5 @@ impl<'a> Network<'a> {
             Lane::Up(node) => &mut self.node_lanes[node.index()][0],
             Lane::Down(node) => &mut self.node_lanes[node.index()][1],
         }
-    }
-
-    #[cold]
-    fn transmit_held(&mut self, lane: Lane, what: What, bytes: &[u8]) {
-        let held = self.held.get_mut(&lane).expect("the lane is held");
-        let Some((call, mut merged)) = held.merging.take() else {
-            return held.events.push(what, bytes);
-        };
-        self.held.remove(&lane);
-        self.in_flight -= bytes.len();
-        let joins = matches!(what, What::Bytes(..));
-        merged.extend(bytes.iter().filter(|_| joins));
-        self.transmit(lane, What::Bytes(lane, call), &merged);
-        if !joins {
-            self.transmit(lane, what, bytes);
-        }
-    }
-
-    /// Makes all that is sent on `lane` from now on wait, unless it already does.
-    fn hold(&mut self, lane: Lane, held: Held) {
-        self.held.entry(lane).or_insert_with(|| {
-            self.held_order.push_back(lane);
-            held
-        });
-    }
-
-    fn release(&mut self, lane: Lane) -> bool {
-        let Some(held) = self.held.remove(&lane) else { return false };
-        if let Some((call, bytes)) = &held.merging {
-            self.transmit(lane, What::Bytes(lane, *call), bytes);
-        }
-        for (what, bytes) in held.events.events() {
-            self.in_flight -= bytes.len();
-            self.transmit(lane, what, bytes);
-        }
-        true
-    }
-
-    /// Releases the lanes that a `hold` fault holds, now that its event has happened.
-    pub fn release_fault(&mut self, fault: u32) {
-        for lane in self.injector.satisfy(fault) {
-            if self.held.get(&lane).is_some_and(|held| held.fault == Some(fault)) {
-                self.release(lane);
-            }
-        }
-    }
-
-    /// Releases the lane that has been held longest. False if none is held.
-    pub fn release_oldest(&mut self) -> bool {
-        while let Some(lane) = self.held_order.pop_front() {
-            if self.release(lane) {
-                return true;
-            }
-        }
-        false
     }
 }

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pmisim_proto::server::{Jobs, Lane};
 use pmisim_proto::wire::Frame;
-use pmisim_proto::{Call, JobId, NodeId, ProcessId, Request};
+use pmisim_proto::{JobId, NodeId, ProcessId, Request};
 
 use crate::Fault;
-use crate::fault::{Target, Trigger};
+use crate::fault::{Target, Topic, Trigger};
 
 pub(super) struct Triggers<'a> {
     watches: Vec<Watch<'a>>,
     /// Indices of watches, so that a fault for each rank does not cost ranks times ranks.
     by_scope: BTreeMap<Scope, Vec<usize>>,
-    /// One bit for each call that some watch looks at, so that other messages cost nothing.
-    calls: u32,
+    /// One bit for each topic that some watch looks at, so that other messages cost nothing.
+    topics: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,8 +44,9 @@ struct Watch<'a> {
 }
 
 impl<'a> Triggers<'a> {
-    pub fn new(faults: &'a [Fault]) -> Self {
-        let mut triggers = Self { watches: Vec::new(), by_scope: BTreeMap::new(), calls: 0 };
+    pub fn new(faults: &'a [Fault], watches_all: bool) -> Self {
+        let topics = if watches_all { u32::MAX } else { 0 };
+        let mut triggers = Self { watches: Vec::new(), by_scope: BTreeMap::new(), topics };
         for (index, fault) in faults.iter().enumerate() {
             let purpose = if fault.kind.acts_at_launch() { Purpose::Launch } else { Purpose::Fire };
             triggers.add(&fault.trigger, index, purpose);
@@ -67,7 +68,7 @@ impl<'a> Triggers<'a> {
             Target::Root => Scope::Root,
         };
         if purpose != Purpose::Launch {
-            self.calls |= trigger.call.map_or(u32::MAX, |call| 1 << call as u32);
+            self.topics |= trigger.topic.bits();
         }
         self.by_scope.entry(scope).or_default().push(self.watches.len());
         self.watches.push(Watch {
@@ -80,20 +81,20 @@ impl<'a> Triggers<'a> {
     }
 
     #[inline]
-    pub fn watch(&self, call: Call) -> bool {
-        self.calls & 1 << call as u32 != 0
+    pub fn watch(&self, topic: Topic) -> bool {
+        self.topics & topic.bits() != 0
     }
 
-    /// The faults that a message sets off, in the scenario's order. `None` for bytes is an exit.
+    /// The faults that a message sets off, in the scenario's order. Mere news has no bytes.
     pub fn hits(
         &mut self,
         lane: Lane,
-        call: Call,
+        topic: Topic,
         bytes: Option<&[u8]>,
         jobs: &Jobs,
     ) -> Vec<(usize, Purpose)> {
         self.select(lane, jobs, |watch| {
-            watch.purpose != Purpose::Launch && watch.matches(lane, call, bytes)
+            watch.purpose != Purpose::Launch && watch.matches(lane, topic, bytes)
         })
     }
 
@@ -132,9 +133,9 @@ impl<'a> Triggers<'a> {
 }
 
 impl Watch<'_> {
-    fn matches(&mut self, lane: Lane, call: Call, bytes: Option<&[u8]>) -> bool {
+    fn matches(&mut self, lane: Lane, topic: Topic, bytes: Option<&[u8]>) -> bool {
         let trigger = self.trigger;
-        if !trigger.call.map_or(bytes.is_some(), |wanted| wanted == call) {
+        if trigger.topic != topic && (trigger.topic != Topic::Any || bytes.is_none()) {
             return false;
         }
         let has_key = |key: &String| {

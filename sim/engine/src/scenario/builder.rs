@@ -1,7 +1,7 @@
 //! Building a scenario in Rust. Each method stands for the file's key of the same name.
 
 use super::{Expectation, Model, Scenario};
-use crate::{InputError, Verdict};
+use crate::{InputError, Schedule, Verdict};
 
 impl Scenario {
     /// A job of `n` ranks on one node, under the `reference` model. It has no steps, so run it with
@@ -26,6 +26,12 @@ impl Scenario {
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Says how the seed becomes an order.
+    #[must_use]
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
     }
 
     /// Takes a built-in model, in place of all settings so far.

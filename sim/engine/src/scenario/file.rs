@@ -12,11 +12,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::{Spanned, Table, Value};
 
-use super::{Expectation, Model, Scenario, check_count};
+use super::{Expectation, Model, Scenario, Steering, check_count};
 use crate::fault::Kind;
 use crate::input::{InputError, Words, millis, read_toml};
 use crate::script::{Program, Scope, Script, Step};
-use crate::{Fault, Verdict};
+use crate::{Fault, Schedule, Verdict};
 
 /// None of these names a library, a command, a file or a host.
 const SAFE_VARIABLES: [&str; 12] = [
@@ -51,6 +51,7 @@ struct File {
     ppn: Option<Spanned<i64>>,
     model: Option<Spanned<String>>,
     seed: Option<Spanned<Value>>,
+    schedule: Option<Spanned<String>>,
     expect: Option<Spanned<String>>,
     cause: Option<String>,
     pmi: Option<Spanned<Value>>,
@@ -108,6 +109,8 @@ impl FromStr for Scenario {
             faults: file.fault.iter().map(|fault| text.fault(fault)).collect::<Result<_, _>>()?,
             env: file.env.iter().map(variable).collect::<Result<_, InputError>>()?,
             seed: text.maybe(&file.seed, seed)?.unwrap_or(0),
+            schedule: text.maybe(&file.schedule, |word| word.parse())?.unwrap_or_default(),
+            steering: Steering::default(),
             script: text.script(&file)?,
             expect: Expectation {
                 verdict: text.maybe(&file.expect, |word| word.parse())?.unwrap_or_default(),
@@ -271,9 +274,13 @@ impl Scenario {
         // TOML's integers are signed.
         file.key(
             "seed",
-            Some(
-                i64::try_from(self.seed).map_or_else(|_| self.seed.to_string().into(), Value::from),
-            ),
+            (self.seed != 0).then(|| {
+                i64::try_from(self.seed).map_or_else(|_| self.seed.to_string().into(), Value::from)
+            }),
+        );
+        file.key(
+            "schedule",
+            (self.schedule != Schedule::Random).then(|| self.schedule.to_string()),
         );
         file.key(
             "expect",

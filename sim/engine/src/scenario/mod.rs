@@ -8,6 +8,7 @@ mod overlay;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 pub use evidence::{Basis, Evidence};
 pub use model::Model;
@@ -15,11 +16,13 @@ use pmisim_proto::App;
 use pmisim_proto::client::Error;
 use pmisim_proto::server::{Hosts, MAX_PROCESSES};
 
+use crate::chooser::Tape;
+use crate::network::Route;
 use crate::script::{Interpreter, Script};
 use crate::tasks::Tasks;
 use crate::{
-    Cluster, Fault, InputError, Outcome, Pmi, Ranks, Seeded, Served, Server, Setup, TraceEntry,
-    Verdict, printable,
+    Chooser, Cluster, Fault, InputError, Outcome, Pmi, Ranks, Schedule, Served, Server, Setup,
+    TraceEntry, Verdict, printable,
 };
 
 /// Everything that decides a run. Parse one from TOML, or build one from [`Scenario::new`].
@@ -42,9 +45,30 @@ pub struct Scenario {
     pub env: BTreeMap<String, String>,
     /// The seed of all choices.
     pub seed: u64,
+    /// How the seed becomes an order of events.
+    pub schedule: Schedule,
     /// How it should end.
     pub expect: Expectation,
-    script: Script,
+    pub(crate) script: Script,
+    pub(crate) steering: Steering,
+}
+
+/// What a search asks of a run, whoever plays its ranks. No file holds it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Steering {
+    /// The outcome lists every message.
+    pub records: bool,
+    /// Choices that take the place of the seed's.
+    pub tape: Option<Tape>,
+    /// The turns of an exhaustive search, likewise.
+    pub route: Option<Arc<Route>>,
+}
+
+impl Steering {
+    /// Whether the seed makes the choices.
+    pub fn is_seeded(&self) -> bool {
+        self.tape.is_none() && self.route.is_none()
+    }
 }
 
 /// How a scenario should end.
@@ -96,8 +120,10 @@ impl Default for Scenario {
             faults: Vec::new(),
             env: BTreeMap::new(),
             seed: 0,
+            schedule: Schedule::default(),
             expect: Expectation::default(),
             script: Script::default(),
+            steering: Steering::default(),
         }
     }
 }
@@ -156,12 +182,20 @@ impl Scenario {
         Ok(self.cluster(None)?.run(&mut Served::new(scripted(self)?, server)))
     }
 
+    /// The source of its run's choices.
+    #[doc(hidden)]
+    pub fn chooser(&self) -> Box<dyn Chooser> {
+        match &self.steering.tape {
+            Some(tape) => Box::new(tape.clone()),
+            None => self.schedule.chooser(self.seed, self.n),
+        }
+    }
+
     pub(crate) fn cluster<'a>(
         &'a self,
         tracer: Option<&'a mut dyn FnMut(TraceEntry)>,
     ) -> Result<Cluster<'a>, InputError> {
-        let (apps, chooser) =
-            (vec![App { size: self.n, ..App::default() }], Box::new(Seeded::new(self.seed)));
+        let (apps, chooser) = (vec![App { size: self.n, ..App::default() }], self.chooser());
         let hosts = self.hosts()?;
         self.script.validate(self.n)?;
         Ok(Cluster::new(self, Setup { apps, hosts, prefix: "kvs", chooser, tracer }))

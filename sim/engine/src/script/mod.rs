@@ -36,7 +36,38 @@ pub(crate) struct Program {
     pub steps: Vec<Step>,
 }
 
+/// The steps of programs as they are written, by name.
+pub(crate) type Texts = BTreeMap<String, Vec<String>>;
+
 impl Script {
+    /// The first job's steps as they are written, and the other programs'.
+    pub fn texts(&self) -> (Vec<String>, Texts) {
+        let steps =
+            |program: &Program| program.steps.iter().map(|step| step.text.clone()).collect();
+        let others =
+            self.programs[1..].iter().map(|program| (program.name.clone(), steps(program)));
+        (steps(&self.programs[0]), others.collect())
+    }
+
+    /// The same script with other steps.
+    pub fn rewritten(
+        &self,
+        version: Version,
+        steps: Vec<String>,
+        programs: Texts,
+    ) -> Result<Self, InputError> {
+        let names: Vec<_> = programs.keys().map(String::as_str).collect();
+        let scope = Scope { programs: &names, version };
+        let program = |(name, steps): (&String, &Vec<String>)| {
+            let steps = steps.iter().map(|step| Step::parse(step, &scope));
+            Ok(Program { name: name.clone(), steps: steps.collect::<Result<_, InputError>>()? })
+        };
+        let first = String::new();
+        let programs = [(&first, &steps)].into_iter().chain(&programs).map(program);
+        let programs = programs.collect::<Result<_, InputError>>()?;
+        Ok(Self { version, patience: self.patience, env: self.env.clone(), programs })
+    }
+
     /// Refuses a step of the first job that none of its ranks would take.
     pub fn validate(&self, size: u32) -> Result<(), InputError> {
         let idle = self.programs[0]

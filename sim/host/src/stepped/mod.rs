@@ -10,18 +10,20 @@ mod snapshot;
 mod stderr;
 mod watch;
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use pmisim_engine::{
-    Activity, Cluster, Ending, Input, LastWords, Launch, Outcome, Port, Ranks, Seeded, Setup, Tap,
+    Activity, Cluster, Ending, Input, LastWords, Launch, Outcome, Port, Ranks, Setup, Tap,
     TraceEntry, Verdict,
 };
 use pmisim_proto::{ProcessId, Status};
 use rank::Rank;
 use settle::Processes;
+use stderr::Stderr;
 
 use crate::launcher::{Launcher, Program, here, unique_prefix};
 use crate::{Error, Job, PROVED};
@@ -29,12 +31,23 @@ use crate::{Error, Job, PROVED};
 const STILL_RUNNING: &str =
     "a healthy job that is busy in MPI looks the same, and needs a longer timeout";
 
+/// Where what the ranks print goes. The end of their standard error is kept in any case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Printing {
+    /// To pmisim's own standard output and error.
+    AsIs,
+    /// All to its standard error.
+    ToStderr,
+    /// Nowhere.
+    Dropped,
+}
+
 /// How to step a job.
 pub struct Stepping<'a> {
     /// How long ranks may run with no PMI event before the verdict is `unknown`.
     pub timeout: Duration,
-    /// Sends the ranks' standard output to standard error.
-    pub quiet_stdout: bool,
+    /// Where the ranks' output goes.
+    pub printing: Printing,
     /// Ends the run, as `unknown`, when a signal handler stores its signal here.
     pub interrupt: &'a AtomicUsize,
     /// Gets each line of the trace.
@@ -45,10 +58,9 @@ pub struct Stepping<'a> {
 pub fn run<'a>(job: Job<'a>, stepping: Stepping<'a>) -> Result<Outcome, Error> {
     let (launcher, notices) = Launcher::new(job.keeper, &job.programs, job.libraries)?;
     kernel::check(format!("/proc/{0}/task/{0}", launcher.keeper.pid()).as_ref())?;
-    let mut processes =
-        Processes::new(launcher, notices, stepping.quiet_stdout, stepping.interrupt);
+    let mut processes = Processes::new(launcher, notices, stepping.printing, stepping.interrupt);
     let (apps, prefix) = (job.programs.iter().map(Program::app).collect(), unique_prefix());
-    let chooser = Box::new(Seeded::new(job.scenario.seed));
+    let chooser = job.scenario.chooser();
     let tracer = stepping.tracer.map(|tracer| tracer as _);
     let mut cluster = Cluster::new(
         job.scenario,
@@ -141,12 +153,15 @@ fn check_pass(ranks: &[Option<Rank>], orphans: &[bool], outcome: &mut Outcome) {
 impl Ranks for Processes<'_> {
     fn launch(&mut self, launch: &Launch<'_>) -> Result<(), String> {
         let mut start = || {
-            let ((reader, writer), stdout) = (io::pipe()?, io::stdout());
-            let stderr = io::stderr();
-            let stdout = if self.quiet_stdout { stderr.as_fd() } else { stdout.as_fd() };
+            let (reader, writer) = io::pipe()?;
+            let stdout: Box<dyn AsFd> = match self.printing {
+                Printing::AsIs => Box::new(io::stdout()),
+                Printing::ToStderr => Box::new(io::stderr()),
+                Printing::Dropped => Box::new(File::options().write(true).open("/dev/null")?),
+            };
             Rank::new(
-                self.launcher.launch(launch, stdout, writer.as_fd())?,
-                reader,
+                self.launcher.launch(launch, stdout.as_fd(), writer.as_fd())?,
+                Stderr::new(reader, self.printing != Printing::Dropped)?,
                 Tap::new(launch),
             )
         };

@@ -1,6 +1,6 @@
 //! One real process's connection: what it has said that is not admitted yet, and what it is told.
 
-use std::io::{self, ErrorKind, PipeReader, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use pmisim_engine::{Port, Tap, Verdict};
@@ -34,10 +34,10 @@ pub(super) struct Rank {
 }
 
 impl Rank {
-    pub fn new(started: Started, stderr: PipeReader, tap: Tap) -> io::Result<Self> {
+    pub fn new(started: Started, stderr: Stderr, tap: Tap) -> io::Result<Self> {
         Ok(Self {
             socket: Some(started.socket),
-            stderr: Stderr::new(stderr)?,
+            stderr,
             tap,
             watch: Watch::new(started.pid),
             variables: started.variables,

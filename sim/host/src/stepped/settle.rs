@@ -13,6 +13,7 @@ use pmisim_engine::{Activity, Port};
 use pmisim_proto::{Call, ProcessId, Status};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::Printing;
 use super::rank::Rank;
 use super::snapshot::{Snapshot, has_mpi};
 use super::watch::Doing;
@@ -32,7 +33,7 @@ pub(super) struct Processes<'a> {
     pub launcher: Launcher,
     /// By process; `None` if it has not been started.
     pub ranks: Vec<Option<Rank>>,
-    pub quiet_stdout: bool,
+    pub printing: Printing,
     notices: PipeReader,
     interrupt: &'a AtomicUsize,
     broken: Option<io::Error>,
@@ -44,13 +45,13 @@ impl<'a> Processes<'a> {
     pub fn new(
         launcher: Launcher,
         notices: PipeReader,
-        quiet_stdout: bool,
+        printing: Printing,
         interrupt: &'a AtomicUsize,
     ) -> Self {
         Self {
             launcher,
             ranks: Vec::new(),
-            quiet_stdout,
+            printing,
             notices,
             interrupt,
             broken: None,

@@ -14,13 +14,14 @@ const LINE_WIDTH: usize = 240;
 #[derive(Debug)]
 pub(super) struct Stderr {
     pub pipe: Option<PipeReader>,
+    passes_on: bool,
     kept: VecDeque<u8>,
 }
 
 impl Stderr {
-    pub fn new(pipe: PipeReader) -> io::Result<Self> {
+    pub fn new(pipe: PipeReader, passes_on: bool) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        Ok(Self { pipe: Some(pipe), kept: VecDeque::new() })
+        Ok(Self { pipe: Some(pipe), passes_on, kept: VecDeque::new() })
     }
 
     /// Passes on one pipeful at most, so that a rank that floods it starves nobody.
@@ -29,7 +30,9 @@ impl Stderr {
         match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
             Some(Ok(0)) => self.pipe = None,
             Some(Ok(length)) => {
-                _ = io::stderr().write_all(&buffer[..length]);
+                if self.passes_on {
+                    _ = io::stderr().write_all(&buffer[..length]);
+                }
                 self.kept.extend(&buffer[..length]);
                 self.kept.drain(..self.kept.len().saturating_sub(KEPT_BYTES));
             }

@@ -12,6 +12,7 @@ mod models;
 mod own_code;
 mod probes;
 mod properties;
+mod reduction;
 mod sweeps;
 mod tasks;
 mod workloads;

@@ -108,7 +108,7 @@ static QUIRKS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
 });
 
 /// A launcher that no vendor has built, of quirks that some have.
-fn with_quirks(scenario: impl Strategy<Value = Scenario>) -> impl Strategy<Value = Scenario> {
+pub fn with_quirks(scenario: impl Strategy<Value = Scenario>) -> impl Strategy<Value = Scenario> {
     (scenario, vec(select(&QUIRKS[..]), 0..12)).prop_map(|(mut scenario, quirks)| {
         for quirk in quirks.iter().filter(|quirk| quirk.name != "variables") {
             let mut settings = scenario.model.settings.clone();
@@ -121,7 +121,7 @@ fn with_quirks(scenario: impl Strategy<Value = Scenario>) -> impl Strategy<Value
     })
 }
 
-fn config(cases: u32) -> ProptestConfig {
+pub fn config(cases: u32) -> ProptestConfig {
     let scale = std::env::var("PMISIM_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
     ProptestConfig {
         cases: cases * scale,

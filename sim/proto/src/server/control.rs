@@ -214,6 +214,12 @@ impl<'a> Down<'a> {
 }
 
 impl Receiver {
+    /// A copy that would read on as this one does, unless it is in the middle of a message.
+    pub fn between_messages(&self) -> Option<Self> {
+        let copy = Self { received: self.received, ..Self::default() };
+        self.decoder.unread().is_empty().then_some(copy)
+    }
+
     pub fn feed_up(
         &mut self,
         bytes: &[u8],
@@ -268,4 +274,9 @@ impl Receiver {
 
 pub(super) fn garbled(error: WireError) -> Violation {
     format!("sent {error}")
+}
+
+/// Whether a frame on a link between daemons is a message of the kind that goes that way.
+pub fn is_control(frame: Frame<'_>, is_inward: bool) -> bool {
+    if is_inward { Up::decode(frame).is_ok() } else { Down::decode(frame).is_ok() }
 }

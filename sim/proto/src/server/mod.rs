@@ -6,6 +6,7 @@
 mod barriers;
 mod control;
 mod dialect;
+mod footprint;
 mod hosts;
 mod jobs;
 mod outbox;
@@ -16,6 +17,8 @@ mod waits;
 mod words;
 mod writes;
 
+pub use control::is_control;
+pub use footprint::{Part, Use};
 pub use hosts::Hosts;
 pub use jobs::{Job, Jobs, MAX_JOBS, MAX_KVSNAME, MAX_PROCESSES, Seat};
 pub use outbox::{Alarm, Lane, Output, Party};

@@ -5,7 +5,7 @@ mod probing;
 use std::ops::Range;
 
 use pmisim_proto::client::{Error, decode_reply};
-use pmisim_proto::server::{Jobs, Wait};
+use pmisim_proto::server::{Jobs, Use, Wait};
 use pmisim_proto::settings::LibraryFiles;
 use pmisim_proto::wire::{Frame, Quoted};
 use pmisim_proto::{Answer, Call, JobId, ProcessId, Reply, Status, Text};
@@ -18,6 +18,7 @@ use super::process::{Process, State, Thread};
 use super::step::{Action, Company, Framing, Repeat, Step, Takers};
 use super::template::Facts;
 use crate::caller::{Caller, Flight, Inbox, Link, LooseEnds, Reader, Turn};
+use crate::network::Resource;
 use crate::{Activity, Input, Launch, Port, Ranks, Verdict, printable};
 
 /// Plays every rank from one script.
@@ -397,7 +398,10 @@ impl<'s> Run<'_, 's, '_, '_> {
             return self.die(Verdict::Error, "has no such job to sync with".to_owned());
         };
         self.state.thread(thread).state = State::Meeting;
-        for present in self.shared.meetings.arrive(place, process, jobs) {
+        let everyone = self.shared.meetings.arrive(place, process, jobs);
+        let how = if everyone.is_empty() { Use::Add(0) } else { Use::Complete };
+        self.turn.port.network.touch(Resource::Meeting(place.0, place.1), how);
+        for present in everyone {
             self.turn.port.nudge(present, 0);
         }
     }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use pmisim::{Expectation, Scenario, Verdict};
+use pmisim::{Expectation, Scenario, Schedule, Verdict};
 use pmisim_engine::{MAX_FILE, parse_duration};
 use pmisim_proto::server::MAX_PROCESSES;
 
@@ -32,6 +32,9 @@ pub struct JobFlags {
     /// Add a fault, such as 'drop rank=2 before=barrier'; see `pmisim list faults`
     #[arg(long, value_name = "SPEC")]
     pub fault: Vec<String>,
+    /// How a seed becomes an order: random, pct or starve [default: random; for `fuzz`, all three]
+    #[arg(long, value_name = "NAME")]
+    pub schedule: Option<Schedule>,
     /// Set a variable for every rank
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     pub env: Vec<(String, String)>,
@@ -74,6 +77,7 @@ impl JobFlags {
                 .faults
                 .push(spec.parse().map_err(|error| Source::new("--fault", spec).blame(error))?);
         }
+        scenario.schedule = self.schedule.unwrap_or(scenario.schedule);
         scenario.env.extend(self.env.iter().cloned());
         if let Some(verdict) = self.expect.filter(|&verdict| verdict != scenario.expect.verdict) {
             scenario.expect = Expectation { verdict, cause: None };
@@ -95,6 +99,7 @@ impl JobFlags {
             .chain(self.model.clone().map(|model| ("--model", model)))
             .chain(self.set.iter().map(|(name, value)| ("--set", format!("{name}={value}"))))
             .chain(self.fault.iter().map(|spec| ("--fault", spec.clone())))
+            .chain(self.schedule.map(|schedule| ("--schedule", schedule.to_string())))
             .chain(self.env.iter().map(|(name, value)| ("--env", format!("{name}={value}"))))
             .chain(self.expect.map(|verdict| ("--expect", verdict.to_string())))
             .chain(self.timeout.map(|timeout| ("--timeout", format!("{timeout:?}"))));

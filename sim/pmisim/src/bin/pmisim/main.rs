@@ -13,6 +13,7 @@ mod programs;
 mod real;
 mod report;
 mod run;
+mod search;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -31,6 +32,12 @@ struct Cli {
 enum Command {
     /// Run a scenario or a real program once, in the order that a seed gives
     Run(run::Args),
+    /// Look for failures under many seeds, faults and orders, and shrink what is found
+    Fuzz(search::fuzz::Args),
+    /// Try every order of a small scenario, and every placement of a few faults
+    Explore(search::explore::Args),
+    /// Join the results of a campaign's shards
+    Merge(search::merge::Args),
     /// Run scenarios or a real program under several models and settings, and show a table
     Matrix(matrix::Args),
     /// Stand in for mpiexec: run a real program freely, with every host on this machine
@@ -53,6 +60,9 @@ fn main() -> ExitCode {
     }
     let result = match Cli::parse_from(words).command {
         Command::Run(args) => run::run(args),
+        Command::Fuzz(args) => search::fuzz::run(&args),
+        Command::Explore(args) => search::explore::run(&args),
+        Command::Merge(args) => search::merge::run(&args),
         Command::Matrix(args) => matrix::run(&args),
         Command::Mpiexec(args) => mpiexec::run(args),
         Command::Lib(args) => library::run(&args),

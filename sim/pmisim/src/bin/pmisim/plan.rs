@@ -1,10 +1,11 @@
 //! A job that is ready to run: its scenario with the flags applied, and its real programs if any.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
 use pmisim::{InputError, Outcome, Scenario, TraceEntry};
-use pmisim_host::{Program, Stepping};
+use pmisim_host::{Printing, Program, Stepping};
 
 use crate::job::{JobFlags, load};
 use crate::problem::{Problem, Source};
@@ -68,30 +69,73 @@ impl Plan {
         Ok(Self { scenario, source, programs, timeout, command })
     }
 
-    /// Runs it once. `quiet_stdout` sends what real ranks print to standard error.
+    pub fn is_real(&self) -> bool {
+        !self.programs.is_empty()
+    }
+
+    /// Runs it once.
     pub fn run(
         &self,
-        quiet_stdout: bool,
+        printing: Printing,
         tracer: Option<&mut dyn FnMut(TraceEntry)>,
     ) -> Result<Outcome, Problem> {
-        let scenario = &self.scenario;
+        self.run_as(&self.scenario, printing, tracer)
+    }
+
+    /// Runs a variant of its scenario. The first program makes up for a change in size.
+    pub fn run_as(
+        &self,
+        scenario: &Scenario,
+        printing: Printing,
+        tracer: Option<&mut dyn FnMut(TraceEntry)>,
+    ) -> Result<Outcome, Problem> {
         if self.programs.is_empty() {
             return Ok(tracer.map_or_else(|| scenario.run(), |tracer| scenario.trace(tracer))?);
         }
         let (interrupt, tracer) = (interrupt::watch()?, tracer.map(|tracer| tracer as _));
-        let stepping = Stepping { timeout: self.timeout, quiet_stdout, interrupt, tracer };
+        let stepping = Stepping { timeout: self.timeout, printing, interrupt, tracer };
+        let mut programs = self.programs.clone();
+        programs[0].size = (programs[0].size + scenario.n).saturating_sub(self.scenario.n);
+        if programs[0].size == 0 {
+            return Err(Problem::usage("the first program has no rank left"));
+        }
         let libraries = real::libraries(scenario);
-        let job = real::job(scenario, scenario.hosts()?, self.programs.clone(), &libraries);
+        let job = real::job(scenario, scenario.hosts()?, programs, &libraries);
         Ok(pmisim_host::run(job, stepping)?)
+    }
+
+    /// What tells its real programs from others: their words, and the contents of each word that
+    /// names a file. Nothing for scripted ranks.
+    pub fn fingerprint(&self) -> Vec<u8> {
+        let words = self.programs.iter().flat_map(|program| &program.argv);
+        let parts = words.flat_map(|word| {
+            let contents = Path::new(word).is_file().then(|| std::fs::read(word).ok()).flatten();
+            [word.as_encoded_bytes().to_vec(), contents.unwrap_or_default()]
+        });
+        parts.flat_map(|part| pmisim_proto::hash(0, &part).to_le_bytes()).collect()
+    }
+
+    /// The command that runs a file which a search has written.
+    pub fn rerun(&self, file: &Path) -> String {
+        let (file, program) = (file.to_string_lossy(), &self.command[1]);
+        let variables = self.scenario.env.iter().filter(|_| self.is_real());
+        let words = ["pmisim", "run", &file].map(str::to_owned).into_iter();
+        let words: Vec<_> = words
+            .chain(variables.flat_map(|(name, value)| ["--env".into(), format!("{name}={value}")]))
+            .collect();
+        join(&words, program)
     }
 
     pub fn report<'a>(&'a self, outcome: &'a Outcome) -> Report<'a> {
         let ([before, program], seed) = (&self.command, self.scenario.seed.to_string());
-        let words = (before.iter().map(String::as_str))
-            .chain(["--seed", &seed])
-            .chain((!program.is_empty()).then_some("--"))
-            .chain(program.iter().map(String::as_str));
-        let rerun = shlex::try_join(words).expect("arguments hold no NUL");
+        let rerun = join(&[&before[..], &["--seed".to_owned(), seed]].concat(), program);
         Report { scenario: &self.scenario, source: self.source.as_ref(), outcome, rerun }
     }
+}
+
+fn join(words: &[String], program: &[String]) -> String {
+    let words = (words.iter().map(String::as_str))
+        .chain((!program.is_empty()).then_some("--"))
+        .chain(program.iter().map(String::as_str));
+    shlex::try_join(words).expect("arguments hold no NUL")
 }

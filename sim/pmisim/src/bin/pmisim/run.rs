@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use pmisim::{Expectation, Outcome, Scenario, TraceEntry};
+use pmisim_host::Printing;
 
 use crate::interrupt;
 use crate::job::JobFlags;
@@ -48,7 +49,8 @@ pub fn run(args: Args) -> Result<u8, Problem> {
                 std::mem::replace(&mut written, Ok(())).and_then(|()| writeln!(trace, "{entry}"))
         }
     });
-    let outcome = plan.run(args.json, tracer.as_mut().map(|tracer| tracer as _))?;
+    let printing = if args.json { Printing::ToStderr } else { Printing::AsIs };
+    let outcome = plan.run(printing, tracer.as_mut().map(|tracer| tracer as _))?;
     let written = written.and_then(|()| trace.map_or(Ok(()), |mut trace| trace.flush()));
 
     let report = plan.report(&outcome);

@@ -2,10 +2,11 @@
 //!
 //! A request passes through [`reading`] and [`screening`] to [`requests`], which hands on to
 //! [`keys`] and [`entries`]. [`sharing`] reads for a proxy that has one buffer for its node.
-//! [`endings`] watches the processes go.
+//! [`endings`] watches the processes go, and [`footprint`] says what each input touches.
 
 mod endings;
 mod entries;
+mod footprint;
 mod keys;
 mod reading;
 mod requests;
@@ -78,6 +79,8 @@ pub(super) struct Connection {
     running: bool,
     killed: bool,
     closed_early: bool,
+    /// Whether an `init` of its own has succeeded.
+    has_version: bool,
     /// Replies without a `thrid` must keep their order, so reading stops while the root is asked.
     paused: bool,
 }

@@ -131,7 +131,7 @@ impl Proxy {
         unless_accepted(reaction, || format!("asked for PMI-{asked}")).map_err(|objection| {
             objection.saying("unknown_version").naming(locked.unwrap_or(asked))
         })?;
-        connection.stage = Stage::Initialized;
+        (connection.stage, connection.has_version) = (Stage::Initialized, true);
         if job.version.is_none() {
             job.version = Some(agreed);
             let joined = Up::Joined(job.id);
@@ -161,7 +161,7 @@ impl Proxy {
 
 /// Whether the proxy passes the call on without a look. A fence that waits is gathered here first.
 #[inline]
-fn is_for_the_root(wire: Wire, call: Call, shared: &Shared) -> bool {
+pub(super) fn is_for_the_root(wire: Wire, call: Call, shared: &Shared) -> bool {
     let is_fence = call == Call::Barrier && shared.settings.fence == Fence::ReturnsAtOnce;
     wire == Wire::Two
         && shared.settings.pmi2_store == Pmi2Store::Root

@@ -205,7 +205,7 @@ impl Proxy {
 
 /// Reads the command by the model's grammar.
 #[inline(always)]
-fn open<'a>(mut frame: Frame<'a>, settings: &Settings) -> Result<Opened<'a>, WireError> {
+pub(super) fn open<'a>(mut frame: Frame<'a>, settings: &Settings) -> Result<Opened<'a>, WireError> {
     if frame.wire == Wire::One {
         return Opened::new(frame, settings.spaces);
     }

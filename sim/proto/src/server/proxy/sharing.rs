@@ -19,6 +19,11 @@ pub(super) struct NodeInput {
 }
 
 impl Proxy {
+    /// Whether one rank's unfinished request stands in the others' way.
+    pub(super) fn is_input_taken(&self) -> bool {
+        self.input.as_ref().is_some_and(|input| input.owner.is_some() || !input.waiting.is_empty())
+    }
+
     /// Adds to the node's buffer. `own` has what came while the process was not read.
     #[cold]
     pub(super) fn read_shared(

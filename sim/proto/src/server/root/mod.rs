@@ -3,6 +3,7 @@
 
 mod endings;
 mod fences;
+mod footprint;
 mod keys;
 mod requests;
 

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use pmisim::{Model, Outcome, Verdict};
+use pmisim_host::Printing;
 
 use crate::interrupt;
 use crate::job::{JobFlags, load, variable};
@@ -169,13 +170,13 @@ impl Args {
             flags.push((name.to_owned(), value.to_owned()));
         }
         let mut plan = Plan::new(row.scenario, &job, &self.programs)?;
-        let mut outcome = plan.run(true, None)?;
+        let mut outcome = plan.run(Printing::ToStderr, None)?;
         for _ in 1..self.seeds {
             if !plan.scenario.expect.is_met_by(&outcome) || interrupt::signal().is_some() {
                 break;
             }
             plan.scenario.seed = plan.scenario.seed.wrapping_add(1);
-            outcome = plan.run(true, None)?;
+            outcome = plan.run(Printing::ToStderr, None)?;
         }
         Ok(Run::new(&plan, outcome))
     }

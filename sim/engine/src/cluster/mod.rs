@@ -1,15 +1,18 @@
 //! The loop that delivers one event at a time to the server or to a rank.
 
+mod touches;
+mod trace;
+
 use std::collections::BTreeSet;
 use std::hint::black_box;
 
-use pmisim_proto::server::{Alarm, Hosts, Jobs, Lane, Output, Party, Server};
+use pmisim_proto::server::{Alarm, Hosts, Jobs, Lane, Output, Party, Server, Use};
 use pmisim_proto::settings::{LostProxy, SpawnReply};
 use pmisim_proto::{App, JobId, NodeId, ProcessId, Settings, Status, hash};
 
 use crate::fault::Kind;
 use crate::ledger::{Ledger, Life};
-use crate::network::{Network, What};
+use crate::network::{Network, Resource, What};
 use crate::oracle::Oracle;
 use crate::ranges::name;
 use crate::ranks::reaches;
@@ -77,9 +80,10 @@ pub struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     /// A cluster whose root is about to launch the first job.
     pub fn new(scenario: &'a Scenario, setup: Setup<'a>) -> Self {
-        let ledger = Ledger { tracer: setup.tracer, ..Ledger::default() };
+        let mut ledger = Ledger::default();
+        ledger.tracer = setup.tracer;
         Self {
-            network: Network::new(setup.hosts.count(), &scenario.faults, setup.chooser, ledger),
+            network: Network::new(setup.hosts.count(), scenario, setup.chooser, ledger),
             server: Server::new(&scenario.model.settings, setup.hosts, setup.prefix, setup.apps),
             settings: &scenario.model.settings,
             finished: None,
@@ -121,7 +125,8 @@ impl<'a> Cluster<'a> {
 
     /// When the next event is due.
     pub fn next_time(&self) -> Option<Millis> {
-        self.network.agenda.next_time()
+        let agenda = &self.network.agenda;
+        if self.network.has_backlog() { Some(agenda.now()) } else { agenda.next_time() }
     }
 
     /// Ends the oldest `hold`, `stall` or `merge`, as is due when nothing else can move.
@@ -181,22 +186,44 @@ impl<'a> Cluster<'a> {
 
     fn deliver_until(&mut self, limit: Millis, ranks: &mut impl Ranks) {
         self.drain_server(ranks);
-        while !self.is_over()
-            && let Some(page) = self.network.agenda.pop(limit)
-        {
-            self.network.ledger.time = self.network.agenda.now();
-            page.events().for_each(|(what, _)| self.prefetch(what, ranks));
-            for (what, bytes) in page.events() {
-                self.network.in_flight -= bytes.len();
-                if self.is_over() {
-                    continue;
-                } else if !self.is_for_the_dead(what) {
-                    self.deliver(what, bytes, ranks);
-                } else if let What::Exit(orphan) = what {
-                    self.notice_death(self.jobs().seat(orphan).node);
-                }
+        let mut bytes = Vec::new();
+        while !self.is_over() {
+            let limit = if self.network.has_backlog() { self.network.agenda.now() } else { limit };
+            if let Some(page) = self.network.agenda.pop(limit) {
+                self.network.ledger.time = self.network.agenda.now();
+                page.events().for_each(|(what, _)| self.prefetch(what, ranks));
+                page.events().for_each(|(what, bytes)| self.arrive(what, bytes, ranks));
+                self.network.agenda.recycle(page);
+            } else if let Some(what) = self.network.pick(&mut bytes) {
+                self.arrive(what, &bytes, ranks);
+            } else {
+                break;
             }
-            self.network.agenda.recycle(page);
+        }
+        if self.network.walk.is_some() && self.finished.is_some() {
+            self.touch_leftovers();
+        }
+    }
+
+    #[inline]
+    fn arrive<R: Ranks>(&mut self, what: What, bytes: &[u8], ranks: &mut R) {
+        self.network.in_flight -= bytes.len();
+        if self.is_over() {
+            return;
+        }
+        if let Some(journal) = &mut self.network.journal {
+            journal.delivered(what, bytes);
+        }
+        if self.network.walk.is_some() {
+            self.touch_before(what, bytes, R::HAS_SERVER);
+        }
+        if !self.is_for_the_dead(what) {
+            self.deliver(what, bytes, ranks);
+        } else if let What::Exit(orphan) = what {
+            self.notice_death(self.jobs().seat(orphan).node);
+        }
+        if self.network.walk.is_some() {
+            self.touch_after();
         }
     }
 
@@ -223,25 +250,10 @@ impl<'a> Cluster<'a> {
 
     #[inline]
     fn is_for_the_dead(&self, what: What) -> bool {
-        let proxy_of = |process| Party::Proxy(self.jobs().seat(process).node);
-        let receiver = match what {
-            What::Bytes(Lane::Reply(p), _)
-            | What::Close(Lane::Reply(p))
-            | What::Start(p)
-            | What::Wake(p)
-            | What::Die(Party::Process(p)) => {
-                return self.network.ledger.records[p.index()].life != Life::Alive;
-            }
-            _ if self.dead.is_empty() => return false,
-            What::Bytes(Lane::Request(p), _) | What::Close(Lane::Request(p)) | What::Exit(p) => {
-                proxy_of(p)
-            }
-            What::Bytes(Lane::Down(node), _) | What::Close(Lane::Down(node)) => Party::Proxy(node),
-            What::Bytes(Lane::Up(_), _) | What::Close(Lane::Up(_)) | What::Stranger => Party::Root,
-            What::Die(party) => party,
-            What::Release(_) => return false,
-        };
-        self.dead.contains(&receiver)
+        match what.receiver(self.jobs()) {
+            Some(Party::Process(p)) => self.network.ledger.records[p.index()].life != Life::Alive,
+            receiver => receiver.is_some_and(|receiver| self.dead.contains(&receiver)),
+        }
     }
 
     #[inline]
@@ -249,7 +261,7 @@ impl<'a> Cluster<'a> {
         let ledger = &mut self.network.ledger;
         ledger.step += 1;
         ledger.digest = hash(ledger.digest, &what.pack().to_le_bytes());
-        ledger.trace(|| describe(what, bytes, self.server.jobs()));
+        ledger.trace(|| trace::describe(what, bytes, self.server.jobs()));
         let word = || u64::from_le_bytes(bytes.try_into().expect("eight bytes were scheduled"));
         match what {
             What::Bytes(Lane::Reply(process), _) => {
@@ -292,9 +304,14 @@ impl<'a> Cluster<'a> {
     #[inline]
     fn drain_server(&mut self, ranks: &mut impl Ranks) {
         while let Some((output, jobs)) = self.server.poll_output() {
+            if let Some(walk) = &mut self.network.walk
+                && !matches!(output, Output::Send(..) | Output::Close(_) | Output::Finished(_))
+            {
+                walk.widen();
+            }
             match output {
                 Output::Send(lane, call, bytes) => self.network.send(lane, call, bytes, jobs),
-                Output::Close(lane) => self.network.close(lane),
+                Output::Close(lane) => self.network.close(lane, jobs),
                 Output::Launch(node, job) => self.launch(node, job, ranks),
                 Output::Kill(process) => self.kill(process, ranks),
                 Output::Alarm(alarm, party, text) => self.raise(alarm, party, text),
@@ -343,7 +360,7 @@ impl<'a> Cluster<'a> {
             network.transmit(Lane::Reply(process), What::Start(process), &[]);
             network.send_early(process, jobs);
             if close_fd {
-                network.close(Lane::Request(process));
+                network.close(Lane::Request(process), jobs);
             }
             started += 1;
         }
@@ -355,6 +372,7 @@ impl<'a> Cluster<'a> {
 
     #[cold]
     fn kill(&mut self, process: ProcessId, ranks: &mut impl Ranks) {
+        self.network.touch(Resource::Party(Party::Process(process)), Use::Write);
         if self.port().is_alive(process) {
             let status = ranks.kill(process);
             self.port().bury(process, status);
@@ -392,17 +410,20 @@ impl<'a> Cluster<'a> {
         self.dead.insert(Party::Proxy(node));
         self.notice_death(node);
         let orphans: Vec<_> = self.alive_on(node).collect();
-        orphans.into_iter().for_each(|orphan| self.network.close(Lane::Reply(orphan)));
+        orphans
+            .into_iter()
+            .for_each(|orphan| self.network.close(Lane::Reply(orphan), self.server.jobs()));
     }
 
     /// Lets the root see that a dead proxy's link has closed, if it can by now.
     fn notice_death(&mut self, node: NodeId) {
+        self.touch_ranks_on(node);
         let is_noticed = match self.settings.lost_proxy {
             LostProxy::AfterOrphans => self.alive_on(node).next_back().is_none(),
             lost_proxy => lost_proxy == LostProxy::AtOnce,
         };
         if is_noticed {
-            self.network.close(Lane::Up(node));
+            self.network.close(Lane::Up(node), self.server.jobs());
         }
     }
 
@@ -413,29 +434,5 @@ impl<'a> Cluster<'a> {
         processes.filter(|process| {
             records.get(process.index()).is_some_and(|record| record.life == Life::Alive)
         })
-    }
-}
-
-#[cold]
-fn describe(what: What, bytes: &[u8], jobs: &Jobs) -> String {
-    let rank = |process| name(Party::Process(process), jobs);
-    let route = |lane| match lane {
-        Lane::Request(process) => format!("{} -> node {}", rank(process), jobs.seat(process).node),
-        Lane::Reply(process) => format!("{} <- node {}", rank(process), jobs.seat(process).node),
-        Lane::Up(node) => format!("node {node} -> root"),
-        Lane::Down(node) => format!("node {node} <- root"),
-    };
-    match what {
-        What::Bytes(lane, _) => format!("{}  {}", route(lane), bytes.escape_ascii()),
-        What::Close(lane) => format!("{}  (closed)", route(lane)),
-        What::Exit(process) => format!("{}  (ended)", route(Lane::Request(process))),
-        What::Start(process) => {
-            format!("{} starts on node {}", rank(process), jobs.seat(process).node)
-        }
-        What::Wake(process) => format!("{} wakes", rank(process)),
-        What::Die(party) => format!("a fault ends {}", name(party, jobs)),
-        What::Release(_) => "the event that a hold waits for has happened".to_owned(),
-        What::Stranger if bytes.is_empty() => "stranger -> root  (closed)".to_owned(),
-        What::Stranger => format!("stranger -> root  {}", bytes.escape_ascii()),
     }
 }

@@ -1,0 +1,57 @@
+//! Which outcomes are findings.
+
+use super::signature;
+use crate::{FaultKinds, Outcome, Scenario, Verdict};
+
+/// Under legal faults a job must pass. Under fatal ones it must get right results, or else end with
+/// a failing status.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rule {
+    /// Fatal kinds under which it must pass all the same.
+    pub survives: FaultKinds,
+}
+
+/// What a [`Rule`] makes of one run.
+#[derive(Debug)]
+pub enum Judgement {
+    /// The rule holds.
+    Fine,
+    /// A fault has done what no implementation could see, so nothing is asked of the run.
+    Exempt,
+    /// The rule is broken. The text is the same for all runs that break it for one reason.
+    Broken(String),
+}
+
+/// A run that has broken the rule.
+#[derive(Clone, Debug)]
+pub struct Catch {
+    /// What ran.
+    pub scenario: Scenario,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// What a generated key or value must have for it to fail, such as "a space".
+    pub oddity: Option<&'static str>,
+}
+
+impl Rule {
+    /// Holds a run against the rule.
+    pub fn judge(self, outcome: &Outcome) -> Judgement {
+        let has_ended =
+            !matches!(outcome.verdict, Verdict::Hang | Verdict::Wrong | Verdict::Unknown)
+                && outcome.launcher_status.is_some_and(|status| status != 0);
+        if outcome.strain.is_unseen {
+            Judgement::Exempt
+        } else if outcome.verdict == Verdict::Pass
+            || has_ended && !outcome.strain.fatal.are_within(self.survives)
+        {
+            Judgement::Fine
+        } else {
+            Judgement::Broken(signature::of(outcome))
+        }
+    }
+
+    /// The signature of a run that breaks it.
+    pub(super) fn breach(self, outcome: &Outcome) -> Option<String> {
+        if let Judgement::Broken(signature) = self.judge(outcome) { Some(signature) } else { None }
+    }
+}

@@ -1,0 +1,153 @@
+//! Writes a failing order down as a few `hold` faults, so that the failure needs no seed.
+//!
+//! If each message of the failing run is held until the one before it has arrived, every seed gives
+//! that run. Messages are then left out of this chain for as long as every seed still fails.
+
+use std::collections::BTreeSet;
+
+use super::{Recurs, Shrinker, Shrunk, minimise, set_order};
+use crate::fault::Kind;
+use crate::network::Site;
+use crate::scenario::Steering;
+use crate::search::{Catch, sites_of};
+use crate::{Expectation, Fault, Outcome, Scenario, Schedule};
+
+/// How many seeds a chain is tried with while it shrinks.
+const QUICK: u64 = 24;
+
+/// How often a shrunk chain may turn out too short.
+const MAX_ROUNDS: usize = 12;
+
+/// The most messages in a chain. Each hold is looked at for every message on its link.
+const MAX_CHAIN: usize = 4096;
+
+/// The most words of a cause that a file quotes.
+const QUOTED_WORDS: usize = 16;
+
+type Order = (u64, Schedule);
+
+impl Shrinker<'_> {
+    pub(super) fn write_order(mut self) -> Shrunk {
+        // What is left of the effort may be nothing, and this part matters most.
+        self.spent.take();
+        let mut sites = sites_of(&mut self.best.scenario, self.run).unwrap_or_default();
+        sites.truncate(MAX_CHAIN);
+        let timed = Scenario { steering: Steering::default(), ..self.best.scenario.clone() };
+        let mut bare = timed.clone();
+        bare.faults.retain(|fault| !matches!(fault.kind, Kind::Delay(_) | Kind::Hold(_)));
+        let steady = (self.pin(&bare, &sites))
+            .or_else(|| (timed != bare).then(|| self.pin(&timed, &sites))?)
+            .or_else(|| self.hold_one(&timed, &sites));
+        steady.unwrap_or_else(|| self.keep_seed(held(&bare, &sites)))
+    }
+
+    fn pin(&self, base: &Scenario, sites: &[Site]) -> Option<Shrunk> {
+        let quick = QUICK.min(self.effort.proof);
+        let mut orders: Vec<Order> = (0..quick).map(|seed| (seed, Schedule::Random)).collect();
+        // Holds that stand up to unlikely orders too say more, but no hold can place a timer.
+        let mut whole = held(base, sites);
+        let unlikely = (0..quick.min(self.effort.tries / 4)).map(|seed| (seed, Schedule::Pct));
+        orders.extend(unlikely.filter(|&order| self.fails_in(&mut whole, order).is_some()));
+        for _ in 0..MAX_ROUNDS {
+            let mut is_steady = |mut scenario: Scenario| {
+                let missed = orders.iter().position(|&o| self.fails_in(&mut scenario, o).is_none());
+                // The order that one candidate has slipped through is likely to catch the next.
+                missed.inspect(|&at| orders[..=at].rotate_right(1)).is_none()
+            };
+            let chain = match is_steady(base.clone()) {
+                true => Vec::new(),
+                false if !is_steady(whole.clone()) => return None,
+                false => minimise(sites.to_vec(), |chain| is_steady(held(base, chain))),
+            };
+            match self.prove(simplify(held(base, &chain), is_steady)) {
+                Ok(shrunk) => return Some(shrunk),
+                Err(order) => orders.insert(0, order),
+            }
+        }
+        None
+    }
+
+    /// A message that waits until nothing else can move comes after timers and after the first
+    /// parts of messages, which no `until` can name.
+    fn hold_one(&self, base: &Scenario, sites: &[Site]) -> Option<Shrunk> {
+        sites.iter().find_map(|site| {
+            let mut scenario = base.clone();
+            scenario.faults.insert(0, Fault::injected(Kind::Hold(None), site.trigger()));
+            self.prove(scenario).ok()
+        })
+    }
+
+    fn fails_in(&self, scenario: &mut Scenario, order: Order) -> Option<Outcome> {
+        (scenario.seed, scenario.schedule) = order;
+        self.fails(scenario)
+    }
+
+    /// The finding, or an order in which the scenario does not fail.
+    fn prove(&self, mut scenario: Scenario) -> Result<Shrunk, Order> {
+        let (mut summaries, mut last) = (BTreeSet::new(), None);
+        for order in (0..self.effort.proof).rev().map(|seed| (seed, Schedule::Random)) {
+            let outcome = self.fails_in(&mut scenario, order).ok_or(order)?;
+            summaries.insert(outcome.summary.clone());
+            last = Some(outcome);
+        }
+        let outcome = last.expect("a proof has a seed");
+        scenario.expect = Expectation::new(outcome.verdict, &common_words(&outcome, &summaries));
+        Ok(Shrunk { scenario, outcome, recurs: Recurs::Always })
+    }
+
+    /// Choices that came from no seed cannot be saved, so it looks for one that fails with `whole`.
+    fn keep_seed(self, mut whole: Scenario) -> Shrunk {
+        self.spent.take();
+        if self.best.scenario.steering.is_seeded() && self.fails(&self.best.scenario).is_some() {
+            return self.best.unshrunk();
+        }
+        let outcome = (0..self.effort.tries).find_map(|nth| {
+            set_order(&mut whole, nth);
+            self.fails(&whole)
+        });
+        match outcome {
+            Some(outcome) => Catch { scenario: whole, outcome, ..self.best }.unshrunk(),
+            None => Shrunk { recurs: Recurs::Never, ..self.best.unshrunk() },
+        }
+    }
+}
+
+/// The scenario with each message held until the last whole one before it has arrived.
+fn held(base: &Scenario, chain: &[Site]) -> Scenario {
+    let (mut holds, mut last) = (Vec::new(), None::<Site>);
+    for &site in chain {
+        // A lane keeps its own order.
+        if let Some(last) = last.filter(|last| (last.link, last.after) != (site.link, site.after)) {
+            holds.push(Fault::injected(Kind::Hold(Some(last.trigger().into())), site.trigger()));
+        }
+        last = Some(site).filter(|site| site.is_whole).or(last);
+    }
+    let mut scenario = base.clone();
+    scenario.faults.splice(0..0, holds);
+    scenario
+}
+
+/// Leaves out each fault, and each `nth=1`, that the failure can do without.
+fn simplify(mut scenario: Scenario, mut is_steady: impl FnMut(Scenario) -> bool) -> Scenario {
+    let with = |faults: &[Fault]| Scenario { faults: faults.to_vec(), ..scenario.clone() };
+    let mut faults = minimise(scenario.faults.clone(), |faults| is_steady(with(faults)));
+    for at in 0..faults.iter_mut().flat_map(Fault::triggers_mut).count() {
+        let mut plainer = faults.clone();
+        let trigger = plainer.iter_mut().flat_map(Fault::triggers_mut).nth(at);
+        if trigger.and_then(|trigger| trigger.nth.take()) == Some(1) && is_steady(with(&plainer)) {
+            faults = plainer;
+        }
+    }
+    scenario.faults = faults;
+    scenario
+}
+
+/// The longest run of words that every seed's summary has, and that names no path.
+fn common_words(outcome: &Outcome, summaries: &BTreeSet<String>) -> String {
+    let text =
+        if outcome.verdict == crate::Verdict::Hang { &outcome.cause } else { &outcome.summary };
+    let words: Vec<&str> = text.split(' ').collect();
+    let runs = (1..=QUOTED_WORDS).rev().flat_map(|length| words.windows(length));
+    let mut texts = runs.map(|run| run.join(" ")).filter(|text| !text.contains('/'));
+    texts.find(|text| summaries.iter().all(|summary| summary.contains(text))).unwrap_or_default()
+}
