@@ -96,6 +96,8 @@ pub struct Outcome {
     /// The number of events.
     pub steps: u64,
     pub(crate) strain: Strain,
+    /// Whether the cause is a rank or a proxy that has gone, and the job has not been ended.
+    pub(crate) is_unheeded: bool,
     /// The messages in the order of their arrival, if a search has asked for them.
     pub(crate) sites: Vec<Site>,
     /// What each event has used, if the run has followed a route.

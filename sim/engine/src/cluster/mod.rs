@@ -186,6 +186,7 @@ impl<'a> Cluster<'a> {
 
     fn deliver_until(&mut self, limit: Millis, ranks: &mut impl Ranks) {
         self.drain_server(ranks);
+        self.deliver_urgent(ranks);
         let mut bytes = Vec::new();
         while !self.is_over() {
             let limit = if self.network.has_backlog() { self.network.agenda.now() } else { limit };
@@ -225,6 +226,15 @@ impl<'a> Cluster<'a> {
         if self.network.walk.is_some() {
             self.touch_after();
         }
+        if !self.network.urgent.is_empty() {
+            self.deliver_urgent(ranks);
+        }
+    }
+
+    #[cold]
+    fn deliver_urgent(&mut self, ranks: &mut impl Ranks) {
+        let urgent = std::mem::take(&mut self.network.urgent);
+        urgent.events().for_each(|(what, bytes)| self.arrive(what, bytes, ranks));
     }
 
     /// A large job's state does not fit the cache. Touched for a whole page of events at once, its

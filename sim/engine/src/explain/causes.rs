@@ -18,6 +18,13 @@ pub(super) struct Cause {
     pub culprits: Vec<ProcessId>,
 }
 
+impl Cause {
+    /// Whether a launcher could have seen it, and ended the job.
+    pub fn is_in_plain_sight(&self) -> bool {
+        matches!(self.weight, Weight::Failure | Weight::Departure)
+    }
+}
+
 /// How well a cause explains a hang, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Weight {
@@ -185,7 +192,8 @@ fn on_links(graph: &Graph<'_, '_>) -> Option<Cause> {
     let lost_news =
         hits_on_ranks(graph).filter(|&(hit, _, p)| hit.topic == Topic::EXIT && is_there(p));
     let hits = nodes.iter().filter_map(|&node| worst_hit(graph, Lane::Up(node)));
-    let text = match hits.chain(lost_news.map(|(damage, lane, _)| (damage, lane))).max() {
+    let hits = hits.chain(lost_news.map(|(damage, lane, _)| (damage, lane)));
+    let text = match hits.min_by_key(|(damage, _)| !damage.loses) {
         Some((damage, lane)) => describe(graph, damage, lane),
         None => format!("nothing passes between the root and {}", fold_nodes(&nodes)),
     };
@@ -193,7 +201,7 @@ fn on_links(graph: &Graph<'_, '_>) -> Option<Cause> {
 }
 
 fn harmed(graph: &Graph<'_, '_>) -> Option<Cause> {
-    let (damage, lane, process) = hits_on_ranks(graph).max()?;
+    let (damage, lane, process) = hits_on_ranks(graph).min_by_key(|(damage, ..)| !damage.loses)?;
     let text = describe(graph, damage, lane);
     Some(Cause { weight: Weight::Harm, text, culprits: vec![process] })
 }

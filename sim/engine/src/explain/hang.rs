@@ -15,6 +15,7 @@ const SPAWNS_SHOWN: usize = 2;
 pub(super) fn explain(graph: &Graph<'_, '_>, failure: Option<&Failure>, outcome: &mut Outcome) {
     let (causes, chain) = (causes::find(graph, failure), chain::lines(graph));
     outcome.cause.clone_from(&causes[0].text);
+    outcome.is_unheeded = causes[0].is_in_plain_sight();
     outcome.summary = format!("{}: {}", chain[0], outcome.cause);
     // A hang's one wait is its headline already.
     if chain.len() > 1 || outcome.verdict != Verdict::Hang {

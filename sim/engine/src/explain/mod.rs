@@ -11,13 +11,15 @@ use pmisim_proto::server::Party;
 use pmisim_proto::settings::Symbol;
 use pmisim_proto::{JobId, ProcessId, Rank, Settings, Status};
 
-use crate::ledger::{Failure, Life};
+use crate::ledger::{Failure, Life, Record};
 use crate::network::Journal;
 use crate::ranges::name;
 use crate::{Cluster, Ending, Event, Outcome, Ranks, Verdict};
 
 /// How many faults a report lists.
 const FAULTS_SHOWN: usize = 4;
+
+const UNHEEDED: &str = "the launcher does not end the job";
 
 pub(crate) fn is_stuck(cluster: &Cluster<'_>, ranks: &impl Ranks) -> bool {
     Graph::new(cluster, ranks).is_stuck()
@@ -48,7 +50,18 @@ pub(crate) fn conclude(cluster: &Cluster<'_>, ranks: &impl Ranks, ending: Ending
             hang::explain(&Graph::new(cluster, ranks), failure.as_ref(), &mut outcome);
             outcome.remarks.push(format!("{proof}, so a longer timeout would not help"));
         }
-        (Some(failure), ..) => explain_failure(cluster, &failure, &mut outcome),
+        (Some(failure), Some(status), _) if is_past_harm(cluster, &failure, status) => {
+            explain_exit(cluster, status, &mut outcome);
+            let who = name(failure.party, cluster.jobs());
+            outcome.remarks.push(format!("too late to matter, {who} {}", failure.text));
+        }
+        (Some(failure), finished, ending) => {
+            explain_failure(cluster, &failure, &mut outcome);
+            outcome.is_unheeded = finished.is_none()
+                && matches!(ending, Ending::Final(_))
+                && !matches!(failure.verdict, Verdict::Wrong | Verdict::Unknown);
+            outcome.remarks.extend(outcome.is_unheeded.then(|| UNHEEDED.to_owned()));
+        }
         (None, None, ending) => {
             outcome.verdict = Verdict::Unknown;
             hang::explain(&Graph::new(cluster, ranks), None, &mut outcome);
@@ -121,6 +134,17 @@ fn name_missing_calls(
     }
 }
 
+/// A proxy that fails once its work is done leaves a job that has succeeded.
+fn is_past_harm(cluster: &Cluster<'_>, failure: &Failure, status: Status) -> bool {
+    let records = &cluster.network.ledger.records;
+    let has_succeeded = |record: &Record| record.life == Life::Ended(Status::SUCCESS);
+    matches!(failure.party, Party::Proxy(_))
+        && matches!(failure.verdict, Verdict::Error | Verdict::Crash)
+        && status == Status::SUCCESS
+        && records.len() == cluster.jobs().process_count() as usize
+        && records.iter().all(has_succeeded)
+}
+
 fn explain_failure(cluster: &Cluster<'_>, failure: &Failure, outcome: &mut Outcome) {
     outcome.verdict = failure.verdict;
     outcome.cause = format!("{} {}", name(failure.party, cluster.jobs()), failure.text);
@@ -171,7 +195,8 @@ fn tally(cluster: &Cluster<'_>) -> String {
     let finished = |job| {
         jobs[JobId(job)]
             .processes()
-            .filter(|p| records[p.index()].life == Life::Ended(Status::SUCCESS))
+            .filter_map(|process| records.get(process.index()))
+            .filter(|record| record.life == Life::Ended(Status::SUCCESS))
             .count()
     };
     let sizes = (0..jobs.count()).map(finished).filter(|&ranks| ranks > 0);

@@ -105,6 +105,11 @@ impl What {
 pub(crate) struct Page(Vec<u8>);
 
 impl Page {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline(always)]
     pub fn push(&mut self, what: What, bytes: &[u8]) {
         let header = u128::from(what.pack()) | (bytes.len() as u128) << 48;
@@ -159,7 +164,7 @@ impl Agenda {
         if bucket.open.0.capacity() - bucket.open.0.len() < HEADER + bytes.len() {
             let fresh = self.spare.pop().unwrap_or_else(|| Page(Vec::with_capacity(PAGE)));
             let full = std::mem::replace(&mut bucket.open, fresh);
-            bucket.full.extend(Some(full).filter(|page| !page.0.is_empty()));
+            bucket.full.extend(Some(full).filter(|page| !page.is_empty()));
         }
         bucket.open.push(what, bytes);
     }

@@ -49,11 +49,11 @@ impl Firing {
     }
 }
 
-/// A fatal fault's hit on a message. A greater one is the likelier reason for a silence.
+/// A fatal fault's hit on a message. Of two on one link, the greater is the likelier reason for a silence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Damage {
     /// False for a duplicate.
-    loses: bool,
+    pub loses: bool,
     step: u64,
     pub fault: usize,
     pub topic: Topic,
@@ -68,6 +68,8 @@ struct Parcel {
     /// Where it is cut in two, and how long the second part waits; `None` is as long as it can.
     split: Option<(usize, Option<Millis>)>,
     merge: bool,
+    /// Its receiver dies in its place.
+    is_deadly: bool,
     close: Vec<Lane>,
 }
 
@@ -134,6 +136,7 @@ impl Network<'_> {
             self.fire(fault, lane, Some(topic), jobs);
             let kind = &self.injector.faults[fault].kind;
             if kind.is_fatal() {
+                self.touch(Resource::Lane(lane.reversed()), Use::Write);
                 let damage = Damage {
                     loses: *kind != Kind::Duplicate,
                     step: self.ledger.step,
@@ -149,7 +152,8 @@ impl Network<'_> {
             self.apply(fault, lane, what, &mut parcel, jobs);
             self.injector.has_deceived |= kind.is_unseen(lane, &parcel.bytes);
         }
-        note(&mut self.journal, parcel.copies as usize * written.map_or(1, |_| parcel.bytes.len()));
+        let length = written.map_or(1, |_| parcel.bytes.len());
+        note(&mut self.journal, parcel.copies as usize * length + usize::from(parcel.is_deadly));
         self.dispatch(lane, what, parcel, jobs);
         for &(fault, _) in hits.iter().filter(|hit| hit.1 == Purpose::Release) {
             self.transmit(lane, What::Release(fault as u32), &[]);
@@ -207,11 +211,11 @@ impl Network<'_> {
                 }
             }
             Kind::Stray(Stray::Idles) => {}
-            Kind::Stray(Stray::Closes) => self.schedule(0, What::Stranger, &[]),
+            Kind::Stray(Stray::Closes) => self.do_at_once(What::Stranger, &[]),
             Kind::Stray(Stray::Babbles) => {
-                self.schedule(0, What::Stranger, b"GET / HTTP/1.0\r\n\r\n")
+                self.do_at_once(What::Stranger, b"GET / HTTP/1.0\r\n\r\n")
             }
-            Kind::Stray(Stray::Stammers) => self.schedule(0, What::Stranger, b"G"),
+            Kind::Stray(Stray::Stammers) => self.do_at_once(What::Stranger, b"G"),
             Kind::Drop => parcel.copies = 0,
             Kind::Duplicate => parcel.copies += u32::from(parcel.copies > 0),
             Kind::Truncate(at) => parcel.bytes.truncate(place(at, 1)),
@@ -226,7 +230,6 @@ impl Network<'_> {
             }
             Kind::Partition => {
                 parcel.copies = 0;
-                self.touch(Resource::Lane(lane.reversed()), Use::Write);
                 self.cut.extend([lane, lane.reversed()]);
             }
             Kind::Fail => match what {
@@ -235,7 +238,7 @@ impl Network<'_> {
             },
             Kind::End(_) => {
                 parcel.copies = 0;
-                self.end(index, lane, jobs);
+                parcel.is_deadly = self.end(index, lane, jobs);
             }
             Kind::CloseFd | Kind::Env(..) => unreachable!("these have no trigger"),
         }
@@ -264,8 +267,9 @@ impl Network<'_> {
         self.transmit(back, What::Bytes(back, call), &reply);
     }
 
-    /// A sender dies before it writes the message, and a receiver as the message arrives.
-    fn end(&mut self, index: usize, lane: Lane, jobs: &Jobs) {
+    /// A sender dies before it writes the message, and a receiver as the message arrives. True
+    /// if it is a rank or a proxy that receives.
+    fn end(&mut self, index: usize, lane: Lane, jobs: &Jobs) -> bool {
         let (victim, sends) = match (&self.injector.faults[index].trigger.target, lane) {
             (Target::Root, _) => (Party::Root, !lane.is_inward()),
             (_, Lane::Request(process) | Lane::Reply(process)) => {
@@ -275,7 +279,7 @@ impl Network<'_> {
         };
         let (what, fault) = (What::Die(victim), (index as u64).to_le_bytes());
         if sends {
-            self.schedule(0, what, &fault);
+            self.do_at_once(what, &fault);
             // Nothing that it writes in this instant may follow the message that it never wrote.
             match victim {
                 Party::Process(process) => {
@@ -287,6 +291,7 @@ impl Network<'_> {
         } else {
             self.transmit(lane, what, &fault);
         }
+        !sends && victim != Party::Root
     }
 
     fn dispatch(&mut self, lane: Lane, what: What, parcel: Parcel, jobs: &Jobs) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use pmisim_proto::server::{Jobs, Lane};
+use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::{JobId, NodeId};
 
 use super::What;
@@ -80,6 +80,8 @@ impl Journal {
             What::Bytes(lane, _) => (lane, bytes.len()),
             What::Close(lane) => (lane, 1),
             What::Exit(process) => (Lane::Request(process), 1),
+            What::Die(Party::Process(process)) => (Lane::Reply(process), 1),
+            What::Die(Party::Proxy(node)) => (Lane::Down(node), 1),
             _ => return,
         };
         let underway = self.underway.entry(lane).or_default();

@@ -31,6 +31,8 @@ const MAX_IN_FLIGHT: usize = 1 << 30;
 pub(crate) struct Network<'a> {
     pub early: Early,
     pub agenda: Agenda,
+    /// What faults do along with the present event, so that no other can come between.
+    pub urgent: Page,
     pub chooser: Box<dyn Chooser + 'a>,
     pub ledger: Ledger<'a>,
     pub injector: Injector<'a>,
@@ -60,6 +62,7 @@ impl<'a> Network<'a> {
         let walk = scenario.steering.route.clone().map(|route| Walk::new(route).into());
         Self {
             agenda: Agenda::default(),
+            urgent: Page::default(),
             backlog: (chooser.picks() || walk.is_some()).then(Backlog::default),
             walk,
             chooser,
@@ -85,13 +88,16 @@ impl<'a> Network<'a> {
         std::hint::black_box(self.process_lanes[process.index()][0]);
     }
 
-    /// Schedules an event that travels on no lane.
+    fn do_at_once(&mut self, what: What, bytes: &[u8]) {
+        self.in_flight += bytes.len();
+        self.urgent.push(what, bytes);
+    }
+
+    /// Sets a timer.
     pub fn schedule(&mut self, after: Millis, what: What, bytes: &[u8]) {
         self.in_flight += bytes.len();
-        match (what, &mut self.walk, &mut self.backlog) {
-            (What::Wake(_), Some(walk), Some(backlog)) => {
-                backlog.push(walk.new_timer(), what, bytes, &mut **walk)
-            }
+        match (&mut self.walk, &mut self.backlog) {
+            (Some(walk), Some(backlog)) => backlog.push(walk.new_timer(), what, bytes, &mut **walk),
             _ => self.agenda.push(self.agenda.now() + after, what, bytes),
         }
     }
@@ -169,10 +175,10 @@ impl<'a> Network<'a> {
         if self.backlog.is_some() { 0 } else { self.chooser.latency(lane) }
     }
 
-    /// Whether an event waits for its turn. Time stands still until none does.
+    /// Whether an event is urgent, or waits for its turn. Time stands still until none does.
     #[inline]
     pub fn has_backlog(&self) -> bool {
-        self.backlog.as_ref().is_some_and(|backlog| !backlog.is_empty())
+        !self.urgent.is_empty() || self.backlog.as_ref().is_some_and(|backlog| !backlog.is_empty())
     }
 
     /// Takes the event whose turn it is, and swaps its bytes into `bytes`.

@@ -157,7 +157,10 @@ impl Dealer {
             if *fails_plain {
                 return Ok((judgement, other));
             }
-            signature.extend([", with ", name]);
+            // A fault that hits another byte there says nothing about the value.
+            if outcome.strain.fatal == FaultKinds::NONE {
+                signature.extend([", with ", name]);
+            }
         }
         Ok((judgement, outcome))
     }

@@ -36,9 +36,8 @@ pub struct Catch {
 impl Rule {
     /// Holds a run against the rule.
     pub fn judge(self, outcome: &Outcome) -> Judgement {
-        let has_ended =
-            !matches!(outcome.verdict, Verdict::Hang | Verdict::Wrong | Verdict::Unknown)
-                && outcome.launcher_status.is_some_and(|status| status != 0);
+        let has_ended = !matches!(outcome.verdict, Verdict::Hang | Verdict::Wrong)
+            && outcome.launcher_status.is_some_and(|status| status != 0);
         if outcome.strain.is_unseen {
             Judgement::Exempt
         } else if outcome.verdict == Verdict::Pass

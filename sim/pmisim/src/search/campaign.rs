@@ -4,12 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pmisim_engine::search::{Dealer, Effort};
+use pmisim_engine::search::{Dealer, Effort, Judgement, shrink};
 use pmisim_proto::hash;
 
-use super::folder::Identity;
+use super::folder::{Folder, Identity};
 use super::play::Play;
-use super::{Error, FaultKinds, Report};
+use super::{Error, FaultKinds, Finding, Report};
 use crate::{InputError, Outcome, Scenario, Schedule};
 
 pub(super) const MAX_SHARDS: u64 = 1 << 20;
@@ -149,6 +149,24 @@ impl Campaign {
     ) -> Result<Report, Error> {
         self.check()?;
         Play::new(self, &run, &mut observe)?.finish()
+    }
+
+    /// Makes one run whose workload, faults and order come from bytes, as a coverage-guided fuzzer
+    /// gives them. A finding is shrunk, and written to the folder if there is one.
+    pub fn try_bytes(
+        &self,
+        bytes: &[u8],
+        run: impl Fn(&Scenario) -> Result<Outcome, InputError>,
+    ) -> Result<Option<Finding>, InputError> {
+        let mut dealer = self.dealer.clone();
+        let (Judgement::Broken(signature), outcome) = dealer.play_bytes(bytes, &run)? else {
+            return Ok(None);
+        };
+        let catch = dealer.catch(outcome);
+        let mut finding = Finding { count: 1, ..Finding::new(signature, 0, &catch) };
+        finding.shrink_to(shrink(catch, dealer.rule, self.effort, &run));
+        let folder = self.folder.clone().map(Folder::new);
+        folder.map_or(Ok(()), |folder| folder.write_finding(&mut finding)).map(|()| Some(finding))
     }
 
     /// How many runs this shard has, if seeds limit it.

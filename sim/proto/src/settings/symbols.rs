@@ -19,7 +19,8 @@ macro_rules! symbols {
 
             /// Its name in C.
             pub fn name(self) -> &'static str {
-                [$(stringify!($standard),)* $(stringify!($extension),)*][self as usize]
+                const NAMES: &[&str] = &[$(stringify!($standard),)* $(stringify!($extension),)*];
+                NAMES[self as usize]
             }
         }
     };

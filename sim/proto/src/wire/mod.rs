@@ -66,11 +66,10 @@ pub struct Quoted<'a>(pub &'a [u8]);
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 80;
+        let escaped = |bytes: &[u8]| bytes.escape_ascii().to_string().replace('`', "\\x60");
         match self.0.split_at_checked(SHOWN) {
-            Some((head, [_, ..])) => {
-                write!(f, "`{}...` ({} bytes)", head.escape_ascii(), self.0.len())
-            }
-            _ => write!(f, "`{}`", self.0.escape_ascii()),
+            Some((head, [_, ..])) => write!(f, "`{}...` ({} bytes)", escaped(head), self.0.len()),
+            _ => write!(f, "`{}`", escaped(self.0)),
         }
     }
 }

@@ -12,14 +12,15 @@ use crate::scenario::Steering;
 use crate::search::{Catch, sites_of};
 use crate::{Expectation, Fault, Outcome, Scenario, Schedule};
 
-/// How many seeds a chain is tried with while it shrinks.
+/// How many seeds a chain is tried with at first while it shrinks. Each time that it turns out too
+/// short, they double.
 const QUICK: u64 = 24;
-
-/// How often a shrunk chain may turn out too short.
-const MAX_ROUNDS: usize = 12;
 
 /// The most messages in a chain. Each hold is looked at for every message on its link.
 const MAX_CHAIN: usize = 4096;
+
+/// Past this many messages, a chain explains nothing anyway.
+const MAX_TIGHTENED: usize = 8;
 
 /// The most words of a cause that a file quotes.
 const QUOTED_WORDS: usize = 16;
@@ -30,25 +31,36 @@ impl Shrinker<'_> {
     pub(super) fn write_order(mut self) -> Shrunk {
         // What is left of the effort may be nothing, and this part matters most.
         self.spent.take();
-        let mut sites = sites_of(&mut self.best.scenario, self.run).unwrap_or_default();
-        sites.truncate(MAX_CHAIN);
         let timed = Scenario { steering: Steering::default(), ..self.best.scenario.clone() };
         let mut bare = timed.clone();
         bare.faults.retain(|fault| !matches!(fault.kind, Kind::Delay(_) | Kind::Hold(_)));
+        let sites = self.chain(&bare);
         let steady = (self.pin(&bare, &sites))
             .or_else(|| (timed != bare).then(|| self.pin(&timed, &sites))?)
-            .or_else(|| self.hold_one(&timed, &sites));
+            .or_else(|| self.make_one_late(&timed, &sites));
         steady.unwrap_or_else(|| self.keep_seed(held(&bare, &sites)))
     }
 
+    /// The failing run's messages. A rank that was slow to start or wake there has not sent some that
+    /// it does in a plain run, and those come last.
+    fn chain(&mut self, plain: &Scenario) -> Vec<Site> {
+        let mut sites = sites_of(&mut self.best.scenario, self.run).unwrap_or_default();
+        let name = |site: &Site| (site.link, site.after, site.topic, site.nth);
+        let sent: BTreeSet<_> = sites.iter().map(name).collect();
+        let others = sites_of(&mut plain.clone().schedule(Schedule::Random), self.run);
+        sites.extend(others.into_iter().flatten().filter(|site| !sent.contains(&name(site))));
+        sites.truncate(MAX_CHAIN);
+        sites
+    }
+
     fn pin(&self, base: &Scenario, sites: &[Site]) -> Option<Shrunk> {
-        let quick = QUICK.min(self.effort.proof);
+        let mut quick = QUICK.min(self.effort.proof);
         let mut orders: Vec<Order> = (0..quick).map(|seed| (seed, Schedule::Random)).collect();
         // Holds that stand up to unlikely orders too say more, but no hold can place a timer.
         let mut whole = held(base, sites);
         let unlikely = (0..quick.min(self.effort.tries / 4)).map(|seed| (seed, Schedule::Pct));
         orders.extend(unlikely.filter(|&order| self.fails_in(&mut whole, order).is_some()));
-        for _ in 0..MAX_ROUNDS {
+        while quick < 4 * self.effort.proof {
             let mut is_steady = |mut scenario: Scenario| {
                 let missed = orders.iter().position(|&o| self.fails_in(&mut scenario, o).is_none());
                 // The order that one candidate has slipped through is likely to catch the next.
@@ -57,22 +69,39 @@ impl Shrinker<'_> {
             let chain = match is_steady(base.clone()) {
                 true => Vec::new(),
                 false if !is_steady(whole.clone()) => return None,
-                false => minimise(sites.to_vec(), |chain| is_steady(held(base, chain))),
+                false => {
+                    let mut holds = |chain: &[Site]| is_steady(held(base, chain));
+                    tighten(minimise(sites.to_vec(), &mut holds), sites, holds)
+                }
             };
-            match self.prove(simplify(held(base, &chain), is_steady)) {
+            let scenario = simplify(held(base, &chain), is_steady);
+            // A chain that the effort has run out on is longer than it needs to be, but still good.
+            self.spent.take();
+            match self.prove(scenario) {
                 Ok(shrunk) => return Some(shrunk),
                 Err(order) => orders.insert(0, order),
             }
+            orders.extend((quick..self.effort.proof.min(2 * quick)).map(|s| (s, Schedule::Random)));
+            quick *= 2;
         }
         None
     }
 
-    /// A message that waits until nothing else can move comes after timers and after the first
-    /// parts of messages, which no `until` can name.
-    fn hold_one(&self, base: &Scenario, sites: &[Site]) -> Option<Shrunk> {
-        sites.iter().find_map(|site| {
+    /// No `until` can name a timer, or the first part of a message. But a message that is very late
+    /// comes after those, and before a second part that waits as long as it can.
+    fn make_one_late(&self, base: &Scenario, sites: &[Site]) -> Option<Shrunk> {
+        let mut base = base.clone();
+        for fault in &mut base.faults {
+            if let Kind::Split(at) | Kind::Stall(at, _) = fault.kind {
+                fault.kind = Kind::Stall(at, None);
+            }
+        }
+        let late = [Kind::Hold(None), Kind::Delay(1000)].into_iter().flat_map(|kind| {
+            sites.iter().map(move |site| Fault::injected(kind.clone(), site.trigger()))
+        });
+        [None].into_iter().chain(late.map(Some)).find_map(|fault| {
             let mut scenario = base.clone();
-            scenario.faults.insert(0, Fault::injected(Kind::Hold(None), site.trigger()));
+            scenario.faults.splice(0..0, fault);
             self.prove(scenario).ok()
         })
     }
@@ -125,6 +154,25 @@ fn held(base: &Scenario, chain: &[Site]) -> Scenario {
     let mut scenario = base.clone();
     scenario.faults.splice(0..0, holds);
     scenario
+}
+
+/// Moves the chain's first message back and the others on, each along its own link, so that the
+/// holds name the messages that race and not some that only come near them.
+fn tighten(
+    mut chain: Vec<Site>,
+    sites: &[Site],
+    mut holds: impl FnMut(&[Site]) -> bool,
+) -> Vec<Site> {
+    for at in 0..chain.len().min(MAX_TIGHTENED) {
+        let mut others: Vec<_> = sites.iter().filter(|site| site.link == chain[at].link).collect();
+        if at > 0 {
+            others.reverse();
+        }
+        let others = others.into_iter().take_while(|&&site| site != chain[at]);
+        let mut chains = others.map(|&site| [&chain[..at], &[site], &chain[at + 1..]].concat());
+        chain = chains.find(|chain| holds(chain)).unwrap_or(chain);
+    }
+    chain
 }
 
 /// Leaves out each fault, and each `nth=1`, that the failure can do without.

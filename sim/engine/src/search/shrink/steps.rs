@@ -12,7 +12,7 @@ type Line = (String, String);
 const COUNTS: [&str; 3] = [" n=", "repeat ", "*"];
 
 /// The starts of arguments that a step can do without.
-const OPTIONAL: [&str; 7] = ["arg=", "info.", "preput.", "threaded=", "binary=", "wait=", "n=1"];
+const OPTIONAL: [&str; 6] = ["arg=", "info.", "preput.", "threaded=", "wait=", "n=1"];
 
 impl Shrinker<'_> {
     pub(super) fn reduce_steps(&mut self) -> bool {
