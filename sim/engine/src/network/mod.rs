@@ -18,7 +18,7 @@ pub(crate) use inject::{Damage, Injector, message_name};
 pub(crate) use journal::{Journal, Link, Site};
 use pmisim_proto::server::{Jobs, Lane, Use};
 use pmisim_proto::{Call, ProcessId};
-pub(crate) use walk::{Fork, Resource, Route, Step, Touch, Walk};
+pub(crate) use walk::{Fork, NOT_DETERMINISTIC, Resource, Route, Step, Touch, Walk};
 
 use crate::fault::Topic;
 use crate::ledger::Ledger;

@@ -13,6 +13,8 @@ use pmisim_proto::server::{Lane, Part, Party, Use};
 use crate::{Channel, Chooser};
 
 pub(super) const GIVEN_UP: &str = "the search has given this order up";
+pub(crate) const NOT_DETERMINISTIC: &str =
+    "the same choices gave another run, so the code is not deterministic";
 
 /// The most steps in one run. Only a large job, or ranks that poll, get this far.
 const MAX_STEPS: usize = 200_000;
@@ -202,9 +204,7 @@ impl Walk {
             self.asleep.extend(fork.tried.iter().cloned());
         }
         let at = self.ready.iter().position(|&channel| channel == fork.channel);
-        self.flaw = self.flaw.or(at
-            .is_none()
-            .then_some("the same choices gave another run, so the code is not deterministic"));
+        self.flaw = self.flaw.or(at.is_none().then_some(NOT_DETERMINISTIC));
         at
     }
 }

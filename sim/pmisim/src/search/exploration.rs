@@ -131,7 +131,7 @@ impl Exploration {
             }
             match ((self.is_stopped)(), start.elapsed() >= self.time) {
                 (true, _) => ControlFlow::Break(STOPPED.to_owned()),
-                (_, true) => ControlFlow::Break(format!("its {:?} were up", self.time)),
+                (_, true) => ControlFlow::Break("its time was up".to_owned()),
                 _ => ControlFlow::Continue(()),
             }
         });

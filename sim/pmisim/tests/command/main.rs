@@ -13,6 +13,7 @@ mod models;
 mod mpi;
 mod mpiexec;
 mod scenarios;
+mod search;
 mod stepping;
 mod vendors;
 

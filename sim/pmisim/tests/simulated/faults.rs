@@ -229,3 +229,36 @@ fn a_held_message_keeps_its_delay() {
 
     assert!(end > 3_600_000, "it ended at {end} ms");
 }
+
+#[test]
+fn two_holds_on_one_link_each_wait_for_their_own_event() {
+    let holds = [
+        "hold node=0 before=launch until='rank=3 after=init'",
+        "hold node=0 before=init until='rank=3 after=put'",
+    ];
+
+    let lines = trace(&exchange(&holds));
+
+    let at = |who, what| lines.iter().position(|line| line.contains(who) && line.contains(what));
+    assert!(at("node 0 -> root", "launched") < at("rank 3 <-", "put_result"));
+    assert!(at("node 0 -> root", "joined") > at("rank 3 <-", "put_result"));
+}
+
+#[test]
+fn a_proxy_that_fails_after_its_ranks_have_succeeded_does_no_harm() {
+    let late = ["delay rank=0-1 before=exit by=1s", "kill node=0 before=exit"];
+    let scenario = exchange(&late).set("exit-status", "highest").unwrap();
+
+    let outcome = ends(scenario, Verdict::Pass, "4 ranks");
+
+    assert!(outcome.remarks[0].starts_with("too late to matter, the proxy of node 0"), "{outcome}");
+}
+
+#[test]
+fn a_client_that_goes_on_after_a_wrong_length_does_not_wait_for_ever() {
+    let careless = scenario("pmi = 2\nsteps = ['init', 'get key=k result=error', 'finalize']");
+
+    let shortened = with_faults(careless, &["corrupt after=get at=1 bit=3"]);
+
+    ends(shortened, Verdict::Error, "no `cmd=` at the start");
+}

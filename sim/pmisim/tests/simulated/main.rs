@@ -5,7 +5,9 @@
 mod snapshot;
 
 mod calls;
+mod campaigns;
 mod explanations;
+mod explorations;
 mod faults;
 mod files;
 mod models;

@@ -25,7 +25,14 @@ pub fn read_replies(
             ControlFlow::Continue(())
         }
     })?;
-    Ok((is_done && !decoder.unread().is_empty()).then(|| std::mem::take(decoder).unread().to_vec()))
+    match decoder.unread() {
+        [] => Ok(None),
+        _ if is_done => Ok(Some(std::mem::take(decoder).unread().to_vec())),
+        [b' ' | b'0'..=b'9', ..] => Ok(None),
+        rest if rest.iter().zip(b"cmd=").all(|(byte, wanted)| byte == wanted) => Ok(None),
+        // What a wrong length has left over would be taken for a line, whose end never comes.
+        rest => Err(WireError::new("no `cmd=` at the start", rest)),
+    }
 }
 
 /// Reads one reply.

@@ -10,7 +10,7 @@ use orders::Orders;
 
 use super::{Runner, swarm};
 use crate::fault::{Kind, Target};
-use crate::network::{Link, Site};
+use crate::network::{Link, NOT_DETERMINISTIC, Site};
 use crate::{Fault, FaultKinds, InputError, Outcome, Scenario};
 
 /// An exhaustive search.
@@ -92,10 +92,13 @@ impl Explorer {
         loop {
             scenario.steering.route = Some(orders.route());
             let mut outcome = run(scenario)?;
+            // One run can stand for all only if it repeats.
+            let repeats = coverage.executions > 0 || run(scenario)? == outcome;
             coverage.executions += 1;
             let lost =
                 || InputError::new("the function has not run the scenario that it was given");
             let mut walk = outcome.walk.take().ok_or_else(lost)?;
+            walk.flaw = walk.flaw.or((!repeats).then_some(NOT_DETERMINISTIC));
             sites.extend(outcome.sites.drain(..).map(|site| Site { is_whole: true, ..site }));
             let flow = visit(scenario, (!walk.is_cut_short).then_some(outcome));
             scenario.steering.route = None;
