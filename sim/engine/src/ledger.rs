@@ -43,6 +43,8 @@ pub(crate) struct Ledger<'a> {
     deserter: Option<ProcessId>,
     /// The exit code that the first abort asked for.
     pub abort_code: Option<u8>,
+    /// The first thing that the server has objected to after an abort.
+    pub after_abort: Option<Event>,
     /// The first spawned process that could not be started.
     pub not_started: Option<Event>,
     /// The limit that has stopped the run.

@@ -397,10 +397,13 @@ impl<'a> Cluster<'a> {
             Alarm::Crash => Verdict::Crash,
             Alarm::Limit => Verdict::Unknown,
         };
-        self.network
-            .ledger
-            .trace(|| format!("the server notes: {} {text}", name(party, self.server.jobs())));
-        self.network.ledger.fail(verdict, party, text);
+        let ledger = &mut self.network.ledger;
+        let sentence = || format!("{} {text}", name(party, self.server.jobs()));
+        ledger.trace(|| format!("the server notes: {}", sentence()));
+        if ledger.abort_code.is_some() && ledger.after_abort.is_none() {
+            ledger.after_abort = Some(Event { step: ledger.step, text: sentence(), fault: None });
+        }
+        ledger.fail(verdict, party, text);
     }
 
     #[cold]

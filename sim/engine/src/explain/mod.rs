@@ -163,6 +163,7 @@ fn explain_failure(cluster: &Cluster<'_>, failure: &Failure, outcome: &mut Outco
     {
         outcome.summary =
             format!("the launcher exited with status {status}, not the abort's: {}", outcome.cause);
+        outcome.events.extend(cluster.network.ledger.after_abort.clone());
     }
 }
 

@@ -36,6 +36,14 @@ impl FaultKinds {
     }
 }
 
+impl std::ops::BitOr for FaultKinds {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
 impl<'a> FromIterator<&'a Kind> for FaultKinds {
     fn from_iter<I: IntoIterator<Item = &'a Kind>>(kinds: I) -> Self {
         let bit = |kind: &Kind| FAULT_KINDS.iter().position(|known| known.0 == kind.name());
@@ -51,7 +59,7 @@ impl FromStr for FaultKinds {
         let kinds = FAULT_KINDS.into_iter().zip(0..).map(|(kind, bit)| (kind.0, Self(1 << bit)));
         let choices = sets.into_iter().chain(kinds);
         text.split(',').try_fold(Self::NONE, |all, word| {
-            Ok(Self(all.0 | choose("fault", word.trim(), choices.clone())?.0))
+            Ok(all | choose("fault", word.trim(), choices.clone())?)
         })
     }
 }

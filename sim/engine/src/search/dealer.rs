@@ -144,7 +144,7 @@ impl Dealer {
     /// failure that goes away with plain keys and values is named after what was awkward.
     fn judge(&mut self, run: Runner<'_>) -> Result<(Judgement, Outcome), InputError> {
         let outcome = run(&self.scenario)?;
-        let mut judgement = self.rule.judge(&outcome);
+        let mut judgement = self.rule.judge(&self.scenario, &outcome);
         if let Judgement::Broken(signature) = &mut judgement
             && let Some(Generator { oddity: Some((name, plain)), fails_plain, .. }) =
                 &mut self.generator
@@ -153,7 +153,7 @@ impl Dealer {
             let other = run(&self.scenario);
             std::mem::swap(&mut self.scenario.script, plain);
             let other = other?;
-            *fails_plain = self.rule.breach(&other).as_ref() == Some(signature);
+            *fails_plain = self.rule.breach(&self.scenario, &other).as_ref() == Some(signature);
             if *fails_plain {
                 return Ok((judgement, other));
             }

@@ -35,7 +35,7 @@ pub struct Catch {
 
 impl Rule {
     /// Holds a run against the rule.
-    pub fn judge(self, outcome: &Outcome) -> Judgement {
+    pub fn judge(self, scenario: &Scenario, outcome: &Outcome) -> Judgement {
         let has_ended = !matches!(outcome.verdict, Verdict::Hang | Verdict::Wrong)
             && outcome.launcher_status.is_some_and(|status| status != 0);
         if outcome.strain.is_unseen {
@@ -45,12 +45,18 @@ impl Rule {
         {
             Judgement::Fine
         } else {
-            Judgement::Broken(signature::of(outcome))
+            // The failure that the scenario expects must not hide one that is only like it.
+            let mark = if scenario.expect.is_met_by(outcome) { ", as expected" } else { "" };
+            Judgement::Broken(signature::of(outcome) + mark)
         }
     }
 
     /// The signature of a run that breaks it.
-    pub(super) fn breach(self, outcome: &Outcome) -> Option<String> {
-        if let Judgement::Broken(signature) = self.judge(outcome) { Some(signature) } else { None }
+    pub(super) fn breach(self, scenario: &Scenario, outcome: &Outcome) -> Option<String> {
+        if let Judgement::Broken(signature) = self.judge(scenario, outcome) {
+            Some(signature)
+        } else {
+            None
+        }
     }
 }

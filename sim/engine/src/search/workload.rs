@@ -22,10 +22,11 @@ const VALUE_FRAME: u32 = 4;
 const KEY_FRAME: u32 = 3;
 
 /// What values can hold, and the wire that can carry it if not both can.
-const CHARACTERS: [(&str, &str, Option<Wire>); 10] = [
+const CHARACTERS: [(&str, &str, Option<Wire>); 11] = [
     ("a space", "{0x20}", None),
     ("an equals sign", "=", None),
     ("a semicolon", ";", None),
+    ("what looks like a field", ";f=", Some(Wire::Two)),
     ("a backslash", "{0x5c}", None),
     ("quotes", "{0x2227}", None),
     ("a comma and a colon", ",:", None),
@@ -33,6 +34,12 @@ const CHARACTERS: [(&str, &str, Option<Wire>); 10] = [
     ("a percent sign", "%s", None),
     ("bytes past ASCII", "{0xc3a9ff}", None),
     ("a newline", "{0x0a}", Some(Wire::Two)),
+];
+
+const KEY_TAILS: [(&str, &str); 3] = [
+    ("an equals sign in a key", "{0x3d}z"),
+    ("a semicolon in a key", ";z"),
+    ("brackets in a key", "[0]"),
 ];
 
 pub(super) struct Workload {
@@ -127,9 +134,11 @@ impl<'d> Author<'d> {
     /// A name, a filling for values and a tail for keys.
     fn oddity(&mut self, settings: &Settings) -> Option<(&'static str, String, String)> {
         let long = |max: u32, frame| format!("{{x*{}}}", max.saturating_sub(1 + frame));
-        match self.dice.below(8) {
-            0..4 => None,
-            4 => Some(("the longest value", long(settings.value_max, VALUE_FRAME), String::new())),
+        match self.dice.below(10) {
+            0..5 => None,
+            7 => Some(*self.dice.one_of(&KEY_TAILS))
+                .map(|(name, tail)| (name, String::new(), tail.into())),
+            6 => Some(("the longest value", long(settings.value_max, VALUE_FRAME), String::new())),
             5 => Some(("the longest key", String::new(), long(settings.key_max, KEY_FRAME))),
             _ => {
                 let &(name, text, wire) = self.dice.one_of(&CHARACTERS);
@@ -147,7 +156,6 @@ impl<'d> Author<'d> {
             self.count += 1;
             steps.extend(self.phase(phase, size, depth));
         }
-        steps.extend((depth > 0).then(|| "sync parent".to_owned()));
         steps.push("finalize".to_owned());
         steps
     }
@@ -185,7 +193,7 @@ impl<'d> Author<'d> {
                      get key=k{id} binary=true expect={data}"
                 )
             }
-            Phase::Questions => self.question(id, barrier),
+            Phase::Questions => self.question(id, one, barrier),
             Phase::Names => format!(
                 "{one}: publish service=s{id} port=p{id}\nsync\nlookup service=s{id} expect=p{id}\n\
                  sync\n{one}: unpublish service=s{id}\n{one}: lookup service=s{id} result=error"
@@ -202,10 +210,14 @@ impl<'d> Author<'d> {
                  sync\nget-node-attr key={key} wait=true expect={second}"
             ),
             Phase::Threads => {
-                let own = format!("key=k{id}-{{rank}}-{{thread}}");
-                self.define(format!("writer{id}"), &format!("put {own} value=v{{thread}}"));
-                self.define(format!("reader{id}"), &format!("get {own} expect=v{{thread}}"));
-                format!("threads writer{id} writer{id}\n{barrier}\nthreads reader{id} reader{id}")
+                // The answer for another node's key takes longer, so replies overtake each other.
+                let pair = |who, name| {
+                    format!("key=k{id}-{{{who}}}-{{thread}} {name}=v{{{who}}}-{{thread}}")
+                };
+                self.define(format!("writer{id}"), &format!("put {}", pair("rank", "value")));
+                self.define(format!("far{id}"), &format!("get {}", pair("next", "expect")));
+                self.define(format!("near{id}"), &format!("get {}", pair("rank", "expect")));
+                format!("threads writer{id} writer{id}\n{barrier}\nthreads far{id} near{id}")
             }
             Phase::Ring => "ring value=r{rank} expect=r{prev},r{next}".to_owned(),
             Phase::Groups if self.dice.one_in(2) => format!("barrier group=node tag={id}"),
@@ -215,12 +227,13 @@ impl<'d> Author<'d> {
     }
 
     /// The cluster checks a mapping that it is given, but a server need not have one.
-    fn question(&mut self, id: u32, barrier: &str) -> String {
-        match self.dice.below(4) {
+    fn question(&mut self, id: u32, one: u32, barrier: &str) -> String {
+        match self.dice.below(5) {
             0 => "get-job-attr key=PMI_process_mapping result=any".to_owned(),
             1 => "get-universe-size result=any".to_owned(),
             2 => format!("get-job-attr key=k{id} result=error"),
-            _ => format!("{barrier}\nget key=k{id} result=error"),
+            3 => format!("{barrier}\nget key=k{id} result=error"),
+            _ => format!("{one}: put key=k{id} value=\n{barrier}\nget key=k{id} expect="),
         }
     }
 
@@ -236,9 +249,18 @@ impl<'d> Author<'d> {
             step += &format!(" arg={value} info.wdir=/w");
             opening.extend([format!("args expect={value}"), "cwd expect=/w".to_owned()]);
         }
-        let steps = self.program(size, depth + 1, opening);
+        let mut steps = self.program(size, depth + 1, opening);
+        if self.version == Version::V2 && self.dice.one_in(4) {
+            step += &format!("\n{parent}: job-connect job={{spawned}}");
+            step += &format!("\n{parent}: job-disconnect job={{spawned}}");
+        }
+        // MPI's children meet their parent, but PMI's need not.
+        if self.dice.one_in(2) {
+            steps.insert(steps.len() - 1, "sync parent".to_owned());
+            step += &format!("\n{parent}: sync spawned");
+        }
         self.programs.insert(name, steps);
-        format!("{step}\n{parent}: sync spawned")
+        step
     }
 
     fn define(&mut self, name: String, step: &str) {

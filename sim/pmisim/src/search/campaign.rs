@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pmisim_engine::search::{Dealer, Effort, Judgement, shrink};
-use pmisim_proto::hash;
 
 use super::folder::{Folder, Identity};
 use super::play::Play;
-use super::{Error, FaultKinds, Finding, Report};
+use super::{Error, FaultKinds, Finding, Report, digest};
 use crate::{InputError, Outcome, Scenario, Schedule};
 
 pub(super) const MAX_SHARDS: u64 = 1 << 20;
@@ -31,7 +30,7 @@ pub struct Campaign {
     pub(super) shard: (u64, u64),
     pub(super) folder: Option<PathBuf>,
     pub(super) resumes: bool,
-    pub(super) effort: Effort,
+    pub(super) is_real: bool,
     pub(super) is_stopped: fn() -> bool,
     identity: Identity,
 }
@@ -52,10 +51,12 @@ impl Campaign {
     }
 
     fn with(dealer: Dealer, scenario: &Scenario, workload: &str) -> Self {
-        let text = format!("{:?}", (scenario.to_toml(), &scenario.env));
         let identity = [
             ("version of pmisim", env!("CARGO_PKG_VERSION").to_owned()),
-            ("scenario or job flags", format!("{:016x}", hash(0, text.as_bytes()))),
+            (
+                "scenario or job flags",
+                format!("{:016x}", digest((scenario.to_toml(), &scenario.env))),
+            ),
             ("workload", workload.to_owned()),
         ];
         Self {
@@ -67,7 +68,7 @@ impl Campaign {
             shard: (1, 1),
             folder: None,
             resumes: false,
-            effort: Effort::SIMULATED,
+            is_real: false,
             is_stopped: || false,
             identity: identity.map(|(name, value)| (name.to_owned(), value)).into(),
         }
@@ -89,7 +90,7 @@ impl Campaign {
         self
     }
 
-    /// Fatal kinds under which the job must pass all the same.
+    /// Fatal kinds under which the job must pass all the same. It does not inject them.
     pub fn survive(mut self, kinds: FaultKinds) -> Self {
         self.dealer.rule.survives = kinds;
         self
@@ -122,10 +123,11 @@ impl Campaign {
     }
 
     /// Says that runs start real programs, so shrinking makes few. `fingerprint` tells those
-    /// programs from others, so that no folder mixes the results of two builds.
+    /// programs from others, so that no folder mixes the results of two builds. As that cannot
+    /// cover all that they load, a finished campaign starts again.
     pub fn real(mut self, fingerprint: &[u8]) -> Self {
-        self.identity.insert("program".to_owned(), format!("{:016x}", hash(0, fingerprint)));
-        Self { effort: Effort::REAL, ..self }
+        self.identity.insert("program".to_owned(), format!("{:016x}", digest(fingerprint)));
+        Self { is_real: true, ..self }
     }
 
     /// Stops, with what has been found, once `is_stopped` is true. It is asked around every run.
@@ -163,8 +165,9 @@ impl Campaign {
             return Ok(None);
         };
         let catch = dealer.catch(outcome);
-        let mut finding = Finding { count: 1, ..Finding::new(signature, 0, &catch) };
-        finding.shrink_to(shrink(catch, dealer.rule, self.effort, &run));
+        let mut finding =
+            Finding { count: 1, ..Finding::new(digest(self.identity()), signature, 0, &catch) };
+        finding.shrink_to(shrink(catch, dealer.rule, self.effort(), &run));
         let folder = self.folder.clone().map(Folder::new);
         folder.map_or(Ok(()), |folder| folder.write_finding(&mut finding)).map(|()| Some(finding))
     }
@@ -181,6 +184,10 @@ impl Campaign {
     pub(super) fn place(&self, nth: u64) -> u64 {
         let (stride, (index, count)) = (self.dealer.stride(), self.shard);
         (nth / stride * count + index - 1) * stride + nth % stride
+    }
+
+    pub(super) fn effort(&self) -> Effort {
+        if self.is_real { Effort::REAL } else { Effort::SIMULATED }
     }
 
     pub(super) fn identity(&self) -> Identity {

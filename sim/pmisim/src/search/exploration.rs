@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use pmisim_engine::search::{Catch, Coverage, Effort, Explorer, Judgement, Rule, shrink};
 
 use super::folder::Folder;
-use super::{Error, FaultKinds, Finding, MAX_FINDINGS, Report, STOPPED, unless_stopped};
+use super::{Error, FaultKinds, Finding, MAX_FINDINGS, Report, STOPPED, digest, unless_stopped};
 use crate::{InputError, Outcome, Scenario};
 
 const MAX_FAULTS: u32 = 8;
@@ -75,7 +75,7 @@ impl Exploration {
 
     /// Also tries every way to place up to `most` faults of these kinds.
     pub fn inject(mut self, kinds: FaultKinds, most: u32) -> Self {
-        let most = if kinds == FaultKinds::NONE { 0 } else { most };
+        let most = if Explorer::adds_anything(kinds) { most } else { 0 };
         (self.explorer.inject, self.explorer.max_faults) = (kinds, most);
         self
     }
@@ -156,7 +156,7 @@ impl Exploration {
         if endings.len() < MAX_ENDINGS {
             endings.insert(format!("{}: {}", outcome.verdict, outcome.summary));
         }
-        let signature = match self.rule.judge(&outcome) {
+        let signature = match self.rule.judge(scenario, &outcome) {
             Judgement::Broken(signature) => signature,
             judgement => {
                 report.exempt += u64::from(matches!(judgement, Judgement::Exempt));
@@ -171,7 +171,10 @@ impl Exploration {
             return Err(InputError::new(format_args!("there are over {MAX_FINDINGS} findings")));
         }
         let catch = Catch { scenario: scenario.clone(), outcome, oddity: None };
-        let finding = Finding { count: 1, ..Finding::new(signature, report.runs - 1, &catch) };
+        let finding = Finding {
+            count: 1,
+            ..Finding::new(digest(self.scenario.to_toml()), signature, report.runs - 1, &catch)
+        };
         let finding = report.findings.push_mut(finding);
         let run = |scenario: &Scenario| unless_stopped(self.is_stopped, || run(scenario));
         if self.shrinks {
@@ -186,10 +189,10 @@ impl Exploration {
         let mut scope = "every order of messages and timers".to_owned();
         if max_faults > 0 {
             let faults = if max_faults == 1 { "fault" } else { "faults" };
-            scope += &format!(
-                ", with up to {max_faults} {faults} ({inject}) on any message, at its second, middle \
-                 or last byte"
-            );
+            scope += &format!(", with up to {max_faults} {faults} ({inject}) on any message");
+        }
+        if max_faults > 0 && Explorer::picks_bytes(inject) {
+            scope += ", at its second, middle or last byte";
         }
         if self.scenario.faults.iter().any(crate::Fault::leaves_choice) {
             scope += "; the seed picks the places that the scenario's own faults leave open";
@@ -211,8 +214,7 @@ fn gap(Coverage { gap, depth, placements, .. }: Coverage) -> Option<String> {
         0 => String::new(),
         1 => format!("; every order without faults is done, and {} placements", placements - 1),
         _ => format!(
-            "; every order with up to {} is done, {placements} placements in all",
-            depth - 1
+            "; every order with fewer than {depth} faults is done, {placements} placements in all"
         ),
     };
     Some(gap? + &done)

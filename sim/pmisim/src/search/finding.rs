@@ -36,6 +36,8 @@ pub struct Finding {
     pub is_shrunk: bool,
     /// When it fails.
     pub recurs: Recurs,
+    /// Keeps its file apart from those of other causes, and of other searches in the same folder.
+    pub(super) id: u32,
     /// Where it has been written.
     #[serde(skip)]
     pub file: Option<PathBuf>,
@@ -54,7 +56,8 @@ pub struct Report {
 }
 
 impl Finding {
-    pub(super) fn new(signature: String, first: u64, catch: &Catch) -> Self {
+    pub(super) fn new(search: u64, signature: String, first: u64, catch: &Catch) -> Self {
+        let id = pmisim_proto::hash(search, signature.as_bytes()) as u32;
         let is_expected = catch.scenario.expect.is_met_by(&catch.outcome);
         let (summary, scenario, recurs) = describe(catch.clone().unshrunk());
         let (verdict, count, is_shrunk, file) = (catch.outcome.verdict, 0, false, None);
@@ -69,6 +72,7 @@ impl Finding {
             scenario,
             is_shrunk,
             recurs,
+            id,
             file,
         }
     }
@@ -78,12 +82,14 @@ impl Finding {
         self.is_shrunk = true;
     }
 
-    /// The same for one cause in every campaign.
     pub(super) fn file_name(&self) -> String {
         let words = self.signature.split(|c: char| !c.is_ascii_alphabetic());
         let words: Vec<_> = words.filter(|word| (1..20).contains(&word.len())).collect();
-        let hash = pmisim_proto::hash(0, self.signature.as_bytes()) as u32;
-        format!("{}-{hash:08x}.toml", words[..words.len().min(NAME_WORDS)].join("-").to_lowercase())
+        format!(
+            "{}-{:08x}.toml",
+            words[..words.len().min(NAME_WORDS)].join("-").to_lowercase(),
+            self.id
+        )
     }
 }
 
@@ -94,14 +100,20 @@ fn describe(Shrunk { mut scenario, outcome, recurs }: Shrunk) -> (String, String
 }
 
 impl Report {
+    /// Whether every run has been exempt, so that having no finding means nothing.
+    pub fn shows_nothing(&self) -> bool {
+        self.runs > 0 && self.exempt == self.runs
+    }
+
     /// Checks that nothing has been found but what the scenario expects.
     ///
     /// # Panics
     ///
-    /// With the findings, if there are others.
+    /// With the findings, if there are others, or if the search shows nothing.
     #[track_caller]
     pub fn assert_clean(&self) {
-        assert!(self.findings.iter().all(|finding| finding.is_expected), "{self}");
+        let is_clean = self.findings.iter().all(|finding| finding.is_expected);
+        assert!(is_clean && !self.shows_nothing(), "{self}");
     }
 }
 
@@ -143,6 +155,9 @@ impl fmt::Display for Report {
         write!(f, " in {} run{}", self.runs, plural(self.runs))?;
         if self.exempt > 0 {
             write!(f, "; {} had a fault that no implementation could see", self.exempt)?;
+        }
+        if self.shows_nothing() {
+            write!(f, ", so the search shows nothing")?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::campaign::MAX_SHARDS;
 use super::{Finding, Report};
 use crate::InputError;
 
@@ -21,7 +22,9 @@ pub(super) struct State {
     pub identity: Identity,
     /// Which of how many, from 1.
     pub shard: (u64, u64),
-    /// False while it runs, and after it was stopped.
+    /// Over all shards, if seeds limit it.
+    pub seeds: Option<u64>,
+    /// False while it runs, and if it has stopped short of its seeds or its time.
     pub is_finished: bool,
     pub report: Report,
 }
@@ -35,6 +38,14 @@ impl State {
         };
         let mut state: Self =
             serde_json::from_slice(&text).map_err(|e| cannot("read", &path, e))?;
+        let (index, count) = state.shard;
+        if !(1..=count).contains(&index) || count > MAX_SHARDS {
+            return Err(cannot(
+                "read",
+                &path,
+                format_args!("there is no shard {index} of {count}"),
+            ));
+        }
         for finding in &mut state.report.findings {
             finding.file = Some(folder.join(finding.file_name())).filter(|file| file.exists());
         }

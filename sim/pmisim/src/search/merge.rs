@@ -29,7 +29,9 @@ pub fn merge(folders: &[impl AsRef<Path>], into: Option<&Path>) -> Result<Merged
         let none = || InputError::new(format_args!("`{name}` holds no campaign"));
         let state = State::read(folder)?.ok_or_else(none)?;
         if let Some((other, first)) = shards.values().next()
-            && let Some(part) = state.difference(first)
+            && let Some(part) = state
+                .difference(first)
+                .or((state.seeds != first.seeds).then_some("number of seeds"))
         {
             return Err(InputError::new(format_args!(
                 "`{}` and `{name}` hold different campaigns: they differ in their {part}",
@@ -45,7 +47,7 @@ pub fn merge(folders: &[impl AsRef<Path>], into: Option<&Path>) -> Result<Merged
         }
     }
     let first = shards.values().next().ok_or_else(|| InputError::new("no folder is given"))?;
-    let count = first.1.shard.1.min(super::campaign::MAX_SHARDS);
+    let count = first.1.shard.1;
     let missing = (1..=count).filter(|index| !shards.contains_key(index)).collect();
     let unfinished = shards.iter().filter(|shard| !shard.1.1.is_finished).map(|shard| *shard.0);
     let unfinished = unfinished.collect();

@@ -40,6 +40,11 @@ const MAX_FINDINGS: usize = 500;
 
 const STOPPED: &str = "it was stopped";
 
+/// A number for whatever `Debug` shows.
+fn digest(value: impl fmt::Debug) -> u64 {
+    pmisim_proto::hash(0, format!("{value:?}").as_bytes())
+}
+
 /// A run that a stop has cut into shows nothing.
 fn unless_stopped(
     is_stopped: fn() -> bool,

@@ -12,7 +12,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::folder::{Folder, State};
-use super::{Campaign, Error, Finding, MAX_FINDINGS, Report, unless_stopped};
+use super::{Campaign, Error, Finding, MAX_FINDINGS, Report, digest, unless_stopped};
 use crate::{InputError, Outcome, Scenario};
 
 /// How long a batch should take: long beside the wait for its last run, short for a person.
@@ -88,11 +88,17 @@ impl<'a> Play<'a> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(campaign.jobs).build();
         let pool = pool.map_err(|e| InputError::new(format_args!("cannot start the jobs: {e}")))?;
         let (identity, report) = (campaign.identity(), Report::default());
-        let mut state = State { identity, shard: campaign.shard, is_finished: false, report };
+        let mut state = State {
+            identity,
+            shard: campaign.shard,
+            seeds: campaign.seeds,
+            is_finished: false,
+            report,
+        };
         let mut folder = campaign.folder.clone().map(Folder::new);
         if let Some(folder) = folder.as_mut().filter(|_| campaign.resumes) {
             folder.lock()?;
-            state.report = resume(folder, &state)?;
+            state.report = resume(folder, &state, campaign.is_real)?;
         }
         let findings = state.report.findings.iter().enumerate();
         let known = findings.map(|(at, finding)| (finding.signature.clone(), at)).collect();
@@ -103,7 +109,8 @@ impl<'a> Play<'a> {
     pub fn finish(mut self) -> Result<Report, Error> {
         let result = self.play();
         let is_stopped = (self.worker.campaign.is_stopped)();
-        self.state.is_finished = result.is_ok() && !is_stopped;
+        let has_all = self.worker.campaign.runs().is_none_or(|runs| self.state.report.runs >= runs);
+        self.state.is_finished = result.is_ok() && !is_stopped && has_all;
         let saved = self.save();
         match result.or_else(|error| if is_stopped { Ok(()) } else { Err(error) }).and(saved) {
             Ok(()) => Ok(self.state.report),
@@ -116,6 +123,7 @@ impl<'a> Play<'a> {
         let time = campaign.time.or(campaign.seeds.is_none().then_some(Campaign::DEFAULT_TIME));
         let (start, total) = (Instant::now(), campaign.runs().unwrap_or(u64::MAX));
         self.save()?;
+        (self.observe)(&self.state.report);
         self.worker
             .dealer
             .prepare(&|scenario| unless_stopped(campaign.is_stopped, || run(scenario)))?;
@@ -158,7 +166,12 @@ impl<'a> Play<'a> {
             for (signature, (count, place, catch)) in causes {
                 let at = *self.known.entry(signature.clone()).or_insert(report.findings.len());
                 if let Some(catch) = catch.filter(|_| at == report.findings.len()) {
-                    report.findings.push(Finding::new(signature, place, &catch));
+                    report.findings.push(Finding::new(
+                        digest(&self.state.identity),
+                        signature,
+                        place,
+                        &catch,
+                    ));
                     new.push((at, catch));
                 }
                 report.findings[at].count += count;
@@ -195,7 +208,7 @@ impl<'a> Play<'a> {
         let Worker { campaign, run, .. } = self.worker;
         let reduce = |(at, catch)| {
             let run = |scenario: &Scenario| unless_stopped(campaign.is_stopped, || run(scenario));
-            (at, shrink(catch, campaign.dealer.rule, campaign.effort, &run))
+            (at, shrink(catch, campaign.dealer.rule, campaign.effort(), &run))
         };
         while !catches.is_empty() {
             let some: Vec<_> = catches.drain(..catches.len().min(2 * campaign.jobs)).collect();
@@ -229,9 +242,10 @@ impl<'a> Play<'a> {
 }
 
 /// How far the same campaign has come in a folder.
-fn resume(folder: &Folder, state: &State) -> Result<Report, InputError> {
+fn resume(folder: &Folder, state: &State, is_real: bool) -> Result<Report, InputError> {
     let Some(old) = State::read(&folder.path)? else { return Ok(Report::default()) };
     match old.difference(state).or((old.shard != state.shard).then_some("shard")) {
+        None if is_real && old.is_finished => Ok(Report::default()),
         None => Ok(old.report),
         Some(part) => Err(InputError::new(format_args!(
             "`{}` holds another campaign, which differs in its {part}; name a new folder",

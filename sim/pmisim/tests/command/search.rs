@@ -92,6 +92,50 @@ fn merge_names_missing_shards_and_refuses_other_campaigns() {
 }
 
 #[test]
+fn a_shard_that_ran_out_of_time_is_no_clean_result() {
+    let folder = tempdir().unwrap();
+    in_folder(&folder, "fuzz exchange --seeds 100000000 --time 1ms --out a");
+
+    let merged = in_folder(&folder, "merge a");
+
+    assert!(merged.code == Some(125) && merged.stderr.contains("unfinished"), "{merged:#?}");
+}
+
+#[test]
+fn two_campaigns_keep_their_files_apart_in_one_folder() {
+    let folder = tempdir().unwrap();
+
+    for scenario in ["exchange", "wireup"] {
+        in_folder(&folder, &format!("fuzz {scenario} --model hydra-4.0.3 --seeds 100"));
+    }
+
+    assert_eq!(folder.path().join("pmisim-findings").read_dir().unwrap().count(), 2);
+}
+
+#[test]
+fn a_campaign_whose_every_run_is_exempt_shows_nothing() {
+    let finished = in_folder(&tempdir().unwrap(), "fuzz exchange --seeds 9 --fault 'drop rank=0'");
+
+    assert!(
+        finished.code == Some(125) && finished.stdout.contains("shows nothing"),
+        "{finished:#?}"
+    );
+}
+
+#[test]
+fn a_real_programs_finished_campaign_is_run_again() {
+    let folder = tempdir().unwrap();
+    let fuzz = |library| {
+        std::fs::write(folder.path().join("library"), library).unwrap();
+        let mut command =
+            with_script("fuzz --seeds 2 --out out", "init; . ./library; pmi finalize");
+        command.current_dir(&folder).finish().code
+    };
+
+    assert_eq!(["true", "exit 3"].map(fuzz), [Some(0), Some(1)]);
+}
+
+#[test]
 fn explore_tells_a_proof_from_a_search_that_ran_out_of_time() {
     let folder = tempdir().unwrap();
 

@@ -78,7 +78,7 @@ fn each_scripted_fault_or_order_of_the_catalogue_is_found_again() {
     };
     let mut count = 0;
     for name in pmisim::built_in_names().filter(|name| !name.ends_with("-fixed")) {
-        let known = pmisim::built_in(name).unwrap();
+        let known = pmisim::built_in(name).unwrap().expect(Verdict::Pass, "");
         let text = known.to_toml().0;
         let kept = text.split("[[fault]]").next().unwrap().lines().filter(|l| !l.contains("sleep"));
         let bare: Scenario = kept.collect::<Vec<_>>().join("\n").parse().unwrap();
@@ -113,7 +113,7 @@ fn two_mangled_characters_are_two_findings() {
     let server = server.set("backslashes", "dropped").unwrap();
 
     let report =
-        Campaign::generated(&server).inject(FaultKinds::NONE).seeds(4000).run(Scenario::run);
+        Campaign::generated(&server).inject(FaultKinds::NONE).seeds(12_000).run(Scenario::run);
 
     let mut needs: Vec<_> =
         report.unwrap().findings.into_iter().map(|f| f.needs.unwrap()).collect();
@@ -236,4 +236,29 @@ fn a_fuzzers_bytes_give_a_scenario_file() {
 
     steady(&finding.unwrap());
     assert_eq!(campaign.try_bytes(&[], Scenario::run), Ok(None));
+}
+
+#[test]
+fn the_expected_failure_hides_none_that_is_like_it() {
+    let two = scenario(
+        "n = 3\nexpect = 'error'\ncause = 'rank 1 failed'\nsteps = ['init', \
+         '0: put key=k value=v', '1-: get key=k', 'barrier', 'finalize']",
+    );
+
+    let report = Campaign::new(&two).seeds(100).run(Scenario::run).unwrap();
+
+    assert!(the_finding(&report, "rank 1 failed").is_expected);
+    assert!(report.findings.iter().any(|finding| !finding.is_expected), "{report}");
+}
+
+#[test]
+fn made_up_jobs_meet_defects_in_threads_keys_and_empty_values() {
+    for (name, value) in
+        [("thread-ids", "dropped"), ("key-equals", "ends-key"), ("empty-value", "root-crashes")]
+    {
+        let server = Scenario::new(1).set(name, value).unwrap();
+        let campaign = Campaign::generated(&server).inject(FaultKinds::NONE).seeds(6000);
+
+        assert!(!campaign.run(Scenario::run).unwrap().findings.is_empty(), "{name}");
+    }
 }

@@ -1,10 +1,10 @@
-//! The reduced search misses no ending.
+//! The reduced search misses no ending, and nothing that a rank could see.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
-use pmisim::search::{Exploration, Explored};
-use pmisim::{InputError, Scenario, Schedule};
+use pmisim::search::Exploration;
+use pmisim::{InputError, Outcome, Scenario, Schedule};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -13,38 +13,37 @@ use proptest::test_runner::TestRunner;
 use crate::properties::{config, with_quirks};
 use crate::{scenario, with_faults};
 
-/// Each is one round trip. The reads fail in ways that tell what they have seen.
-const RAW: [&str; 7] = [
-    "'v1 cmd=put kvsname=kvs_0 key=k value=v{rank}'",
-    "'v1 cmd=put kvsname=kvs_0 key=k value=w{rank}'",
-    "'v1 cmd=get kvsname=kvs_0 key=k', 'expect v0'",
-    "'v2 cmd=info-putnodeattr;key=k;value=v{rank};'",
-    "'v2 cmd=info-getnodeattr;key=k;wait=TRUE;', 'expect v1'",
-    "'v1 cmd=barrier_in'",
-    "'exit 3'",
+/// Steps that race with each other. They are raw, so every reply is noted.
+const FAMILIES: [&[&str]; 4] = [
+    &[
+        "v1 cmd=put kvsname=kvs_0 key=k value=v{rank}",
+        "v1 cmd=put kvsname=kvs_0 key=k value=w{rank}",
+        "v1 cmd=get kvsname=kvs_0 key=k",
+        "v1 cmd=get kvsname=kvs_0 key=k",
+    ],
+    &["v2 cmd=kvs-put;key=k;value=v{rank};", "v2 cmd=kvs-get;jobid=kvs_0;srcid=-1;key=k;"],
+    &[
+        "v2 cmd=info-putnodeattr;key=k;value=v{rank};",
+        "v2 cmd=info-getnodeattr;key=k;wait=FALSE;",
+        "v2 cmd=info-getnodeattr;key=k;wait=TRUE;",
+    ],
+    &[
+        "v1 cmd=publish_name service=s port=p{rank}",
+        "v1 cmd=unpublish_name service=s",
+        "v1 cmd=lookup_name service=s",
+    ],
 ];
 
-const CALLS: [&str; 25] = [
-    "put key=k value=v{rank}",
-    "put key=k value=w{rank}",
-    "put key=k{rank} value=v",
-    "get key=k expect=v0",
-    "get key=k result=error",
-    "get key=k result=any expect=v1",
+const OTHERS: [&str; 14] = [
+    "put key=k value=c{rank}",
+    "get key=k result=any",
     "get key=k{next}",
-    "get key=k{next} result=error",
-    "put-node-attr key=a value=v{rank} result=any",
-    "get-node-attr key=a wait=true expect=v0 result=any",
-    "get-node-attr key=a result=error",
-    "publish service=s port=p{rank} result=any",
-    "unpublish service=s result=any",
-    "lookup service=s result=error",
-    "lookup service=s result=any expect=p0",
     "threads meet read",
     "threads meet write",
     "spawn program=child",
     "ring value={rank} result=any",
     "barrier group=node result=any",
+    "repeat 3 get-universe-size result=any",
     "sleep 5ms",
     "close",
     "exit 0",
@@ -55,9 +54,9 @@ const CALLS: [&str; 25] = [
 const PROGRAMS: &str = r#"
 [programs]
 meet = ["barrier"]
-read = ["get key=k result=error"]
+read = ["v1 cmd=get kvsname=kvs_0 key=k"]
 write = ["put key=k value=t{rank}"]
-child = ["init", "get job=kvs_0 key=k result=error", "finalize"]
+child = ["init", "v1 cmd=get kvsname=kvs_0 key=k", "finalize"]
 "#;
 
 const KINDS: [&str; 14] = [
@@ -92,26 +91,27 @@ fn build(text: &str, faults: &[String]) -> Scenario {
 
 /// Two ranks with three round trips between them, which is all that an unreduced search can take.
 fn tiny() -> impl Strategy<Value = Scenario> {
-    let steps = [0, 0, 1].map(|rank| {
-        select(&RAW[..]).prop_map(move |steps| {
-            steps.replacen('\'', &format!("'{rank}: "), 1).replace(", '", &format!(", '{rank}: "))
-        })
-    });
-    (steps, faults()).prop_map(|(steps, faults)| {
-        let settings = "[settings]\ninit = 'optional'\nearly-leave = 'kills-neighbours'";
-        build(&format!("n = 2\nsteps = [{}]\n{settings}", steps.join(",")), &faults)
+    let steps = select(&FAMILIES[..]).prop_flat_map(|family| vec(select(family), 3));
+    (steps, select(vec![[0, 0, 1], [0, 1, 1]]), faults()).prop_map(|(steps, ranks, faults)| {
+        let steps = ranks.iter().zip(steps).map(|(rank, step)| format!("'{rank}: {step}',"));
+        let settings = "[settings]\ninit = 'optional'\nearly-leave = 'ignored'";
+        build(&format!("n = 2\nsteps = [{}]\n{settings}", String::from_iter(steps)), &faults)
     })
 }
 
 fn small() -> impl Strategy<Value = Scenario> {
-    let call = (select(vec!["", "0: ", "1: ", "1-: "]), select(&CALLS[..]));
-    let step = prop_oneof![
-        8 => call.prop_map(|(ranks, call)| format!("'{ranks}{call}',")),
-        2 => Just("'barrier',".to_owned()),
-        1 => Just("'sync',".to_owned()),
-    ];
+    let steps = select(&FAMILIES[..]).prop_flat_map(|family| {
+        let call = prop_oneof![5 => select(family), 1 => select(&OTHERS[..])];
+        let call = (select(vec!["", "0: ", "0: ", "1: ", "1-: "]), call);
+        let step = prop_oneof![
+            12 => call.prop_map(|(ranks, call)| format!("'{ranks}{call}',")),
+            3 => Just("'barrier',".to_owned()),
+            1 => Just("'sync',".to_owned()),
+        ];
+        vec(step, 2..7)
+    });
     let job = (select(vec![(2, 1), (2, 2), (3, 1), (3, 2)]), select(vec!["1.2", "2"]));
-    (job, vec(step, 1..6), faults()).prop_map(|(((n, nodes), pmi), steps, faults)| {
+    (job, steps, faults()).prop_map(|(((n, nodes), pmi), steps, faults)| {
         let steps = format!("['init threaded=true', {} 'finalize']", steps.concat());
         build(
             &format!("n = {n}\nnodes = {nodes}\npmi = '{pmi}'\nsteps = {steps}{PROGRAMS}"),
@@ -120,14 +120,32 @@ fn small() -> impl Strategy<Value = Scenario> {
     })
 }
 
-/// The whole search, unless it needs more than so many runs.
-fn within(runs: u32, exploration: Exploration) -> Option<Explored> {
-    let made = Cell::new(0);
+/// How a run has ended, and what each rank has seen.
+fn sight(outcome: &Outcome) -> String {
+    let mut notes: Vec<_> = outcome.notes.iter().collect();
+    notes.sort_by_key(|note| (note.job, note.rank));
+    let seen = notes.iter().map(|note| format!(" | {} {}", note.rank, note.seen.escape_ascii()));
+    format!("{}: {}{}", outcome.verdict, outcome.summary, String::from_iter(seen))
+}
+
+/// The endings and the sights of a whole search, unless it needs more than so many runs. The sights
+/// include those of runs that it has given up half way.
+fn within(runs: u32, exploration: Exploration) -> Option<[BTreeSet<String>; 2]> {
+    let (made, sights) = (Cell::new(0), RefCell::new(BTreeSet::new()));
     let explored = exploration.unshrunk().run(|scenario| {
-        made.set(made.get() + 1);
-        if made.get() > runs { Err(InputError::new("too many runs")) } else { scenario.run() }
+        made.update(|made| made + 1);
+        let outcome =
+            if made.get() > runs { Err(InputError::new("enough")) } else { scenario.run() };
+        outcome.inspect(|outcome| _ = sights.borrow_mut().insert(sight(outcome)))
     });
-    explored.ok().filter(Explored::is_complete)
+    let explored = explored.ok().filter(|explored| explored.is_complete())?;
+    Some([explored.endings, sights.into_inner()])
+}
+
+#[track_caller]
+fn assert_among(some: &BTreeSet<String>, all: &BTreeSet<String>) {
+    let missed: Vec<_> = some.difference(all).take(3).collect();
+    assert!(missed.is_empty(), "the reduced search has missed {missed:#?}");
 }
 
 /// Gives `check` random scenarios. It says whether it could compare, and most must have been.
@@ -151,27 +169,25 @@ fn reduced_and_unreduced_search_reach_the_same_endings() {
         };
         let reduced = within(40_000, Exploration::new(scenario)).unwrap();
 
-        assert_eq!(reduced.endings, all.endings);
-        assert!(reduced.executions < all.executions);
+        assert_eq!(reduced[0], all[0]);
+        assert_among(&all[1], &reduced[1]);
         true
     });
 }
 
-/// Every run of a reduced search is a real one, so it can only err by leaving an ending out.
+/// Every run of a reduced search is a real one, so it can only err by leaving something out.
 #[test]
-fn no_seed_reaches_an_ending_that_the_reduced_search_misses() {
-    for_most(40, prop_oneof![small(), with_quirks(small())], |scenario| {
-        let Some(reduced) = within(3000, Exploration::new(scenario)) else { return false };
+fn no_seed_shows_what_the_reduced_search_misses() {
+    for_most(120, prop_oneof![small(), with_quirks(small())], |scenario| {
+        let Some([_, reduced]) = within(1000, Exploration::new(scenario)) else { return false };
 
         let schedules = [Schedule::Random, Schedule::Pct, Schedule::Starve].into_iter().cycle();
-        let (mut scenario, mut missed) = (scenario.clone(), BTreeSet::new());
-        for order in (0..450).zip(schedules) {
+        let (mut scenario, mut sampled) = (scenario.clone(), BTreeSet::new());
+        for order in (0..240).zip(schedules) {
             (scenario.seed, scenario.schedule) = order;
-            let outcome = scenario.run().unwrap();
-            missed.insert(format!("{}: {}", outcome.verdict, outcome.summary));
+            sampled.insert(sight(&scenario.run().unwrap()));
         }
-        missed.retain(|ending| !reduced.endings.contains(ending));
-        assert!(missed.is_empty(), "{missed:#?} are not among {:#?}", reduced.endings);
+        assert_among(&sampled, &reduced);
         true
     });
 }

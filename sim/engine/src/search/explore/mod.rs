@@ -42,6 +42,16 @@ pub struct Coverage {
 type Visitor<'v> = &'v mut dyn FnMut(&Scenario, Option<Outcome>) -> ControlFlow<String>;
 
 impl Explorer {
+    /// Whether some of these kinds do more than change the order.
+    pub fn adds_anything(kinds: FaultKinds) -> bool {
+        placed(kinds).next().is_some()
+    }
+
+    /// Whether some of them act at a byte, of which only a few are tried.
+    pub fn picks_bytes(kinds: FaultKinds) -> bool {
+        placed(kinds).any(|name| ["split", "truncate", "corrupt"].contains(&name))
+    }
+
     /// Searches with fewer faults first.
     pub fn explore(
         self,
@@ -130,15 +140,20 @@ impl Menu {
 }
 
 /// Every order is tried anyway, so a `delay` or a `hold` adds nothing, and a `stall` is a `split`.
-fn faults_at(site: Site, kinds: FaultKinds) -> Vec<Fault> {
-    let names = kinds.members().filter_map(|(name, _)| match name {
+fn placed(kinds: FaultKinds) -> impl Iterator<Item = &'static str> {
+    kinds.members().filter_map(|(name, _)| match name {
         "delay" | "hold" => None,
         "stall" => Some("split"),
         _ => Some(name),
-    });
+    })
+}
+
+fn faults_at(site: Site, kinds: FaultKinds) -> Vec<Fault> {
     let places = [1, site.length / 2, site.length.saturating_sub(1)];
     let mut faults = Vec::new();
-    for kind in names.flat_map(|name| places.map(|at| swarm::forms(name, site, at))).flatten() {
+    for kind in
+        placed(kinds).flat_map(|name| places.map(|at| swarm::forms(name, site, at))).flatten()
+    {
         let mut trigger = site.trigger();
         faults.extend(swarm::aim(kind.clone(), trigger.clone()));
         if let (Kind::End(_), Link::Node(_)) = (&kind, site.link) {

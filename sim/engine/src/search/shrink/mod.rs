@@ -11,7 +11,7 @@ use std::cell::Cell;
 
 use super::{Catch, Rule, Runner};
 use crate::scenario::Steering;
-use crate::{Expectation, InputError, Model, Outcome, Scenario, Schedule, Verdict};
+use crate::{InputError, Model, Outcome, Scenario, Schedule, Verdict};
 
 /// The most events that one finding is given, which is a few seconds' worth.
 const MAX_STEPS: u64 = 20_000_000;
@@ -82,10 +82,12 @@ struct Control {
 
 /// Shrinks a failure. A run that cannot be made counts as one that does not fail.
 pub fn shrink(catch: Catch, rule: Rule, effort: Effort, run: Runner<'_>) -> Shrunk {
-    let (signature, spent) = (rule.breach(&catch.outcome), Cell::default());
+    let (signature, spent) = (rule.breach(&catch.scenario, &catch.outcome), Cell::default());
     let mut shrinker = Shrinker { run, rule, signature, effort, spent, best: catch, control: None };
     // Such a run has cost a whole timeout, and so would each candidate.
-    if shrinker.best.outcome.verdict == Verdict::Unknown {
+    if shrinker.best.outcome.verdict == Verdict::Unknown
+        && shrinker.best.scenario.steering.is_seeded()
+    {
         return shrinker.best.unshrunk();
     }
     // The control is set once the job is small, as it takes many runs.
@@ -100,7 +102,8 @@ impl Catch {
     pub fn unshrunk(mut self) -> Shrunk {
         let steering = std::mem::take(&mut self.scenario.steering);
         let recurs = if steering.is_seeded() { Recurs::WithItsSeed } else { Recurs::Never };
-        self.scenario.expect = Expectation::of(&self.outcome);
+        self.scenario.expect =
+            order::expectation(&self.outcome, [&self.outcome.summary].into_iter());
         Shrunk { scenario: self.scenario, outcome: self.outcome, recurs }
     }
 }
@@ -136,7 +139,7 @@ impl Shrinker<'_> {
     /// The outcome, if the run fails for the reason in question.
     fn fails(&self, scenario: &Scenario) -> Option<Outcome> {
         let outcome = self.spend(|| (self.run)(scenario))?;
-        (self.rule.breach(&outcome) == self.signature).then_some(outcome)
+        (self.rule.breach(scenario, &outcome) == self.signature).then_some(outcome)
     }
 
     fn find_control(&self) -> Option<Control> {

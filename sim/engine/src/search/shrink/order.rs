@@ -10,7 +10,7 @@ use crate::fault::Kind;
 use crate::network::Site;
 use crate::scenario::Steering;
 use crate::search::{Catch, sites_of};
-use crate::{Expectation, Fault, Outcome, Scenario, Schedule};
+use crate::{Expectation, Fault, Outcome, Scenario, Schedule, Verdict};
 
 /// How many seeds a chain is tried with at first while it shrinks. Each time that it turns out too
 /// short, they double.
@@ -22,8 +22,9 @@ const MAX_CHAIN: usize = 4096;
 /// Past this many messages, a chain explains nothing anyway.
 const MAX_TIGHTENED: usize = 8;
 
-/// The most words of a cause that a file quotes.
+/// The most words of a cause that a file quotes, and the fewest that are worth looking at.
 const QUOTED_WORDS: usize = 16;
+const MIN_QUOTED_WORDS: usize = 3;
 
 type Order = (u64, Schedule);
 
@@ -120,7 +121,7 @@ impl Shrinker<'_> {
             last = Some(outcome);
         }
         let outcome = last.expect("a proof has a seed");
-        scenario.expect = Expectation::new(outcome.verdict, &common_words(&outcome, &summaries));
+        scenario.expect = expectation(&outcome, summaries.iter());
         Ok(Shrunk { scenario, outcome, recurs: Recurs::Always })
     }
 
@@ -190,12 +191,18 @@ fn simplify(mut scenario: Scenario, mut is_steady: impl FnMut(Scenario) -> bool)
     scenario
 }
 
-/// The longest run of words that every seed's summary has, and that names no path.
-fn common_words(outcome: &Outcome, summaries: &BTreeSet<String>) -> String {
-    let text =
-        if outcome.verdict == crate::Verdict::Hang { &outcome.cause } else { &outcome.summary };
+/// Expects the verdict, with the longest run of words that all the summaries have. A path belongs to
+/// one machine, and what follows it says most, as in a failed assertion.
+pub(super) fn expectation<'s>(
+    outcome: &Outcome,
+    summaries: impl Iterator<Item = &'s String> + Clone,
+) -> Expectation {
+    let text = if outcome.verdict == Verdict::Hang { &outcome.cause } else { &outcome.summary };
     let words: Vec<&str> = text.split(' ').collect();
-    let runs = (1..=QUOTED_WORDS).rev().flat_map(|length| words.windows(length));
-    let mut texts = runs.map(|run| run.join(" ")).filter(|text| !text.contains('/'));
-    texts.find(|text| summaries.iter().all(|summary| summary.contains(text))).unwrap_or_default()
+    let mut parts = words.rsplit(|word| word.contains('/'));
+    let part = parts.find(|part| part.len() >= MIN_QUOTED_WORDS).unwrap_or_default();
+    let runs = (1..=QUOTED_WORDS).rev().flat_map(|length| part.windows(length));
+    let is_in_all = |text: &String| summaries.clone().all(|summary| summary.contains(text));
+    let cause = runs.map(|run| run.join(" ")).find(is_in_all);
+    Expectation::new(outcome.verdict, &cause.unwrap_or_default())
 }

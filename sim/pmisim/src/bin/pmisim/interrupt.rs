@@ -1,7 +1,8 @@
-//! Signals that end a run of real processes. They wait until the processes are gone.
+//! Signals that end a search, or a run of real processes. They wait until the processes are gone.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -17,6 +18,20 @@ pub fn watch() -> Result<&'static AtomicUsize, Problem> {
             .map_err(Problem::cannot_run)?;
     }
     Ok(flag)
+}
+
+/// The same, but a simulated run that does not end soon after a signal is cut off.
+pub fn watch_impatiently() -> Result<(), Problem> {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    watch()?;
+    std::thread::spawn(|| {
+        while signal().is_none() {
+            std::thread::sleep(PATIENCE / 10);
+        }
+        std::thread::sleep(PATIENCE);
+        die_of_signal();
+    });
+    Ok(())
 }
 
 /// The signal that has come, if one has.

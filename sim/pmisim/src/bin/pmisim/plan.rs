@@ -1,7 +1,7 @@
 //! A job that is ready to run: its scenario with the flags applied, and its real programs if any.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pmisim::{InputError, Outcome, Scenario, TraceEntry};
@@ -105,11 +105,14 @@ impl Plan {
     }
 
     /// What tells its real programs from others: their words, and the contents of each word that
-    /// names a file. Nothing for scripted ranks.
+    /// names a file, here or on `PATH`. Nothing for scripted ranks.
     pub fn fingerprint(&self) -> Vec<u8> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
         let words = self.programs.iter().flat_map(|program| &program.argv);
         let parts = words.flat_map(|word| {
-            let contents = Path::new(word).is_file().then(|| std::fs::read(word).ok()).flatten();
+            let places = [PathBuf::new()].into_iter().chain(std::env::split_paths(&path));
+            let files = places.map(|place| place.join(word)).filter(|file| file.is_file());
+            let contents = files.take(2).flat_map(std::fs::read).reduce(|a, b| [a, b].concat());
             [word.as_encoded_bytes().to_vec(), contents.unwrap_or_default()]
         });
         parts.flat_map(|part| pmisim_proto::hash(0, &part).to_le_bytes()).collect()
@@ -119,9 +122,11 @@ impl Plan {
     pub fn rerun(&self, file: &Path) -> String {
         let (file, program) = (file.to_string_lossy(), &self.command[1]);
         let variables = self.scenario.env.iter().filter(|_| self.is_real());
+        let timeout = Some(self.timeout).filter(|&timeout| timeout != DEFAULT_TIMEOUT);
         let words = ["pmisim", "run", &file].map(str::to_owned).into_iter();
         let words: Vec<_> = words
             .chain(variables.flat_map(|(name, value)| ["--env".into(), format!("{name}={value}")]))
+            .chain(timeout.into_iter().flat_map(|time| ["--timeout".into(), format!("{time:?}")]))
             .collect();
         join(&words, program)
     }

@@ -1,5 +1,7 @@
 //! `pmisim explore`.
 
+use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +10,7 @@ use pmisim::search::{Exploration, FaultKinds};
 use pmisim_engine::parse_duration;
 use serde_json::json;
 
-use super::{DEFAULT_FOLDER, print, report_json, status};
+use super::{DEFAULT_FOLDER, note_missing, print, report_json, status};
 use crate::interrupt;
 use crate::job::JobFlags;
 use crate::plan::Plan;
@@ -28,9 +30,12 @@ pub struct Args {
     /// The most of them in one run [default: 1]
     #[arg(long, value_name = "K")]
     max_faults: Option<u32>,
-    /// Fatal faults under which the job must pass all the same
+    /// Fatal faults to place too, under which the job must pass all the same
     #[arg(long, value_name = "KIND,...", default_value = "none")]
     survive: FaultKinds,
+    /// Picks the bytes at which the scenario's own faults act, where they name none
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
     /// When to give up [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     time: Option<Duration>,
@@ -43,15 +48,23 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[arg(last = true, hide = true)]
+    programs: Vec<OsString>,
     #[command(flatten)]
     job: JobFlags,
 }
 
 pub fn run(args: &Args) -> Result<u8, Problem> {
-    let plan = Plan::new(args.scenario.as_deref(), &args.job, &[])?;
+    if !args.programs.is_empty() || args.job.timeout.is_some() {
+        return Err(Problem::usage("`explore` runs no real program").help("`pmisim fuzz` does"));
+    } else if args.job.schedule.is_some() {
+        return Err(Problem::usage("`explore` tries every order, so it takes no `--schedule`"));
+    }
+    let mut plan = Plan::new(args.scenario.as_deref(), &args.job, &[])?;
+    plan.scenario.seed = args.seed.unwrap_or(plan.scenario.seed);
     let kinds = args.inject.or(args.max_faults.map(|_| FaultKinds::ALL)).unwrap_or_default();
     let mut exploration = Exploration::new(&plan.scenario)
-        .inject(kinds, args.max_faults.unwrap_or(1))
+        .inject(kinds | args.survive, args.max_faults.unwrap_or(1))
         .survive(args.survive)
         .time(args.time.unwrap_or(Exploration::DEFAULT_TIME))
         .findings_in(&args.out)
@@ -59,13 +72,14 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
     if args.unreduced {
         exploration = exploration.unreduced();
     }
-    interrupt::watch()?;
+    interrupt::watch_impatiently()?;
 
     let explored = exploration.run(Scenario::run).map_err(|error| {
-        match args.json {
-            true => print(report_json(&error.report)),
-            false => error.report.findings.iter().for_each(print),
-        }
+        error
+            .report
+            .findings
+            .iter()
+            .for_each(|finding| _ = writeln!(std::io::stderr(), "{finding}"));
         error.cause
     })?;
     if args.json {
@@ -77,6 +91,7 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
         print(value);
     } else {
         print(&explored);
+        note_missing(&plan.scenario, &explored.report);
     }
     interrupt::die_of_signal();
     Ok(match status(&explored.report) {

@@ -13,7 +13,7 @@ use pmisim::{InputError, Scenario, Verdict};
 use pmisim_engine::{parse_duration, printable};
 use pmisim_host::Printing;
 
-use super::{DEFAULT_FOLDER, print, report_json, status};
+use super::{DEFAULT_FOLDER, note_missing, print, report_json, status};
 use crate::interrupt;
 use crate::job::JobFlags;
 use crate::plan::Plan;
@@ -22,7 +22,7 @@ use crate::problem::Problem;
 #[derive(clap::Args, Debug)]
 #[command(
     after_help = "Exit status: 0 for no finding but the expected verdict, 1 for any other, 2 \
-    for bad input, 125 if the program cannot be started or all findings are unknown."
+    for bad input, 125 if the program cannot be started or the search shows nothing."
 )]
 pub struct Args {
     /// A file, or a name from `pmisim list scenarios` [default without a program: made-up jobs]
@@ -39,7 +39,7 @@ pub struct Args {
     /// The faults that seeds pick from: none, legal, all, or kinds from `pmisim list faults`
     #[arg(long, value_name = "KIND,...", default_value = "legal")]
     inject: FaultKinds,
-    /// Fatal faults under which the job must pass all the same
+    /// Fatal faults to inject too, under which the job must pass all the same
     #[arg(long, value_name = "KIND,...", default_value = "none")]
     survive: FaultKinds,
     /// How many runs to make at a time [default: one for each core]
@@ -71,7 +71,7 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
     let mut plan = Plan::new(args.scenario.as_deref(), &args.job, &args.programs)?;
     plan.scenario.seed = args.seed.unwrap_or(plan.scenario.seed);
     let campaign = args.campaign(&plan);
-    interrupt::watch()?;
+    if plan.is_real() { interrupt::watch().map(drop) } else { interrupt::watch_impatiently() }?;
 
     let (is_first, obstacle) = (AtomicBool::new(true), OnceLock::new());
     let run = |scenario: &Scenario| {
@@ -98,10 +98,12 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
     progress.bar.finish_and_clear();
 
     let report = result.as_ref().unwrap_or_else(|error| &error.report);
-    if args.json {
+    let has_begun = result.is_ok() || report.runs > 0;
+    if has_begun && args.json {
         print(report_json(report));
-    } else if result.is_ok() || report.runs > 0 {
+    } else if has_begun {
         print(report);
+        note_missing(&plan.scenario, report);
         let file = report.findings.iter().find_map(|finding| finding.file.as_ref());
         file.iter().for_each(|file| print(format_args!("next: {}", printable(&plan.rerun(file)))));
     }
@@ -120,7 +122,7 @@ impl Args {
             (Some(_), false) => Campaign::new(&plan.scenario),
             (None, false) => Campaign::generated(&self.template(&plan.scenario)),
         };
-        campaign = campaign.inject(self.inject).survive(self.survive);
+        campaign = campaign.inject(self.inject | self.survive).survive(self.survive);
         campaign = self.seeds.into_iter().fold(campaign, Campaign::seeds);
         campaign = self.time.into_iter().fold(campaign, Campaign::time);
         campaign = self.jobs.into_iter().fold(campaign, Campaign::jobs);
@@ -147,7 +149,8 @@ impl Args {
 /// A bar if standard error is a terminal, and a line for each finding as it is written.
 struct Progress {
     bar: ProgressBar,
-    announced: usize,
+    /// How many findings have had their line. `None` before the first report.
+    announced: Option<usize>,
 }
 
 impl Progress {
@@ -159,21 +162,24 @@ impl Progress {
             None => (ProgressBar::no_length(), "{spinner} {human_pos} runs, {msg} ({elapsed})"),
         };
         bar.set_style(ProgressStyle::with_template(template).expect("it is well formed"));
-        Self { bar, announced: 0 }
+        Self { bar, announced: None }
     }
 
     fn show(&mut self, report: &Report) {
-        for finding in &report.findings[self.announced..] {
+        if self.announced.is_none() && report.runs > 0 {
+            _ = writeln!(std::io::stderr(), "going on from the {} runs in the folder", report.runs);
+        }
+        let found = report.findings.len();
+        for finding in &report.findings[self.announced.replace(found).unwrap_or(found)..] {
             let file =
                 finding.file.as_deref().map(|file| file.to_string_lossy()).unwrap_or_default();
             let line = printable(&format!("found {}: {file}", finding.verdict));
             self.bar.suspend(|| _ = writeln!(std::io::stderr(), "{line}"));
         }
-        self.announced = report.findings.len();
         let shrinking = report.findings.iter().filter(|finding| !finding.is_shrunk).count();
         self.bar.set_message(match shrinking {
-            0 => format!("{} found", self.announced),
-            _ => format!("{} found, shrinking {shrinking}", self.announced),
+            0 => format!("{found} found"),
+            _ => format!("{found} found, shrinking {shrinking}"),
         });
         self.bar.set_position(report.runs);
     }

@@ -6,8 +6,8 @@ pub mod merge;
 
 use std::io::Write;
 
-use pmisim::Verdict;
 use pmisim::search::{Finding, Report};
+use pmisim::{Scenario, Verdict};
 use serde_json::{Value, json};
 
 use crate::problem::NO_VERDICT;
@@ -32,10 +32,21 @@ fn print(text: impl std::fmt::Display) {
     _ = writeln!(std::io::stdout(), "{text}");
 }
 
+/// Says so if the scenario expects a failure that has not come up.
+fn note_missing(scenario: &Scenario, report: &Report) {
+    let is_found = report.findings.iter().any(|finding| finding.is_expected);
+    if scenario.expect.verdict != Verdict::Pass && !is_found {
+        print(format_args!(
+            "note: the scenario expects {}, which is not among them",
+            scenario.expect
+        ));
+    }
+}
+
 /// The exit status.
 fn status(report: &Report) -> u8 {
     let unexpected = report.findings.iter().filter(|finding| !finding.is_expected);
     let status =
         |finding: &Finding| if finding.verdict == Verdict::Unknown { NO_VERDICT } else { 1 };
-    unexpected.map(status).min().unwrap_or(0)
+    unexpected.map(status).chain(report.shows_nothing().then_some(NO_VERDICT)).min().unwrap_or(0)
 }
