@@ -193,7 +193,9 @@ impl<'a> Cluster<'a> {
             if let Some(page) = self.network.agenda.pop(limit) {
                 self.network.ledger.time = self.network.agenda.now();
                 page.events().for_each(|(what, _)| self.prefetch(what, ranks));
-                page.events().for_each(|(what, bytes)| self.arrive(what, bytes, ranks));
+                for (what, bytes) in page.events() {
+                    self.arrive(what, bytes, ranks);
+                }
                 self.network.agenda.recycle(page);
             } else if let Some(what) = self.network.pick(&mut bytes) {
                 self.arrive(what, &bytes, ranks);
@@ -206,7 +208,7 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrive<R: Ranks>(&mut self, what: What, bytes: &[u8], ranks: &mut R) {
         self.network.in_flight -= bytes.len();
         if self.is_over() {
@@ -258,15 +260,16 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_for_the_dead(&self, what: What) -> bool {
-        match what.receiver(self.jobs()) {
-            Some(Party::Process(p)) => self.network.ledger.records[p.index()].life != Life::Alive,
-            receiver => receiver.is_some_and(|receiver| self.dead.contains(&receiver)),
+        let is_dead = |party| self.dead.contains(&party);
+        match what.process() {
+            Some(process) => self.network.ledger.records[process.index()].life != Life::Alive,
+            None => !self.dead.is_empty() && what.receiver(self.jobs()).is_some_and(is_dead),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver<R: Ranks>(&mut self, what: What, bytes: &[u8], ranks: &mut R) {
         let ledger = &mut self.network.ledger;
         ledger.step += 1;

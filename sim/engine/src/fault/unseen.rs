@@ -19,29 +19,35 @@ pub(crate) struct Strain {
 }
 
 impl Kind {
-    /// Whether no implementation could tell that it has hit a message on `lane` and left `bytes`:
-    /// it is silent loss on an open link, or it leaves what a correct peer could have sent.
-    pub fn is_unseen(&self, lane: Lane, bytes: &[u8]) -> bool {
+    /// Whether no implementation could tell that it has hit a message on `lane` and left `bytes`,
+    /// of which it may have `changed` one: it is silent loss on an open link, or it leaves what a
+    /// correct peer could have sent.
+    pub fn is_unseen(&self, lane: Lane, bytes: &[u8], changed: usize) -> bool {
         match self {
             Self::Drop | Self::Partition | Self::Truncate(_) | Self::Env(..) => true,
             // Daemons number their messages. Ranks do not.
             Self::Duplicate => matches!(lane, Lane::Request(_) | Lane::Reply(_)),
-            Self::Corrupt(..) => could_be_sent(lane, bytes),
+            Self::Corrupt(..) => could_be_sent(lane, bytes, changed),
             _ => false,
         }
     }
 }
 
-/// Whether the bytes are valid messages, of which the last may be unfinished.
-fn could_be_sent(lane: Lane, bytes: &[u8]) -> bool {
-    let mut is_valid = true;
+/// Whether the message that holds the byte `at` is valid, or unfinished. Its reader acts on it
+/// before any bytes that a shortened message leaves over need to have come.
+fn could_be_sent(lane: Lane, bytes: &[u8], at: usize) -> bool {
+    let (mut is_valid, mut end) = (true, 0);
     let fed = <Decoder>::default().feed(bytes, |frame| {
-        is_valid &= match lane {
+        end += frame.length();
+        if end <= at {
+            return ControlFlow::Continue(());
+        }
+        is_valid = match lane {
             Lane::Request(_) => Request::decode(frame).is_ok(),
             Lane::Reply(_) => Reply::decode(frame).is_ok(),
             Lane::Up(_) | Lane::Down(_) => is_control(frame, lane.is_inward()),
         };
-        ControlFlow::Continue(())
+        ControlFlow::Break(())
     });
     is_valid && fed.is_ok()
 }

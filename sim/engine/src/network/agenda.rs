@@ -44,20 +44,28 @@ pub(super) fn split(lane: Lane) -> (u64, u32) {
 }
 
 impl What {
+    /// Its receiver, if that is a process.
     #[inline]
-    pub fn receiver(self, jobs: &Jobs) -> Option<Party> {
-        Some(match self {
+    pub fn process(self) -> Option<ProcessId> {
+        match self {
             Self::Bytes(Lane::Reply(p), _)
             | Self::Close(Lane::Reply(p))
             | Self::Start(p)
-            | Self::Wake(p) => Party::Process(p),
+            | Self::Wake(p)
+            | Self::Die(Party::Process(p)) => Some(p),
+            _ => None,
+        }
+    }
+
+    pub fn receiver(self, jobs: &Jobs) -> Option<Party> {
+        Some(match self {
             Self::Bytes(Lane::Request(p), _) | Self::Close(Lane::Request(p)) | Self::Exit(p) => {
                 Party::Proxy(jobs.seat(p).node)
             }
             Self::Bytes(Lane::Down(node), _) | Self::Close(Lane::Down(node)) => Party::Proxy(node),
             Self::Bytes(Lane::Up(_), _) | Self::Close(Lane::Up(_)) | Self::Stranger => Party::Root,
             Self::Die(party) => party,
-            Self::Release(_) => return None,
+            _ => Party::Process(self.process()?),
         })
     }
 

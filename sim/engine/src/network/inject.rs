@@ -67,6 +67,8 @@ struct Parcel {
     delay: Millis,
     /// Where it is cut in two, and how long the second part waits; `None` is as long as it can.
     split: Option<(usize, Option<Millis>)>,
+    /// The last byte in which a bit has flipped.
+    changed: usize,
     merge: bool,
     /// Its receiver dies in its place.
     is_deadly: bool,
@@ -150,7 +152,7 @@ impl Network<'_> {
                 self.touch(Resource::Holds, Use::Write);
             }
             self.apply(fault, lane, what, &mut parcel, jobs);
-            self.injector.has_deceived |= kind.is_unseen(lane, &parcel.bytes);
+            self.injector.has_deceived |= kind.is_unseen(lane, &parcel.bytes, parcel.changed);
         }
         let length = written.map_or(1, |_| parcel.bytes.len());
         note(&mut self.journal, parcel.copies as usize * length + usize::from(parcel.is_deadly));
@@ -180,7 +182,7 @@ impl Network<'_> {
         for (index, _) in self.injector.triggers.at_launch(process, jobs) {
             let (lane, kind) = (Lane::Request(process), &self.injector.faults[index].kind);
             self.fire(index, lane, None, jobs);
-            self.injector.has_deceived |= kind.is_unseen(lane, &[]);
+            self.injector.has_deceived |= kind.is_unseen(lane, &[], 0);
             match kind {
                 Kind::Env(name, value) => env.push((name.clone(), value.clone())),
                 _ => close_fd = true,
@@ -221,6 +223,7 @@ impl Network<'_> {
             Kind::Truncate(at) => parcel.bytes.truncate(place(at, 1)),
             Kind::Corrupt(at, bit) => {
                 let at = place(at, 0);
+                parcel.changed = at;
                 let bit = 1 << bit.unwrap_or_else(|| self.chooser.below(7));
                 parcel.bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= bit);
             }

@@ -132,7 +132,7 @@ impl<'a> Network<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, lane: Lane, what: What, topic: Topic, bytes: &[u8], jobs: &Jobs) {
         if self.injector.watches(topic) {
             self.send_through_faults(lane, what, topic, bytes, jobs);
@@ -153,20 +153,25 @@ impl<'a> Network<'a> {
         self.carry(lane, what, bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     fn carry(&mut self, lane: Lane, what: What, bytes: &[u8]) {
         let now = self.agenda.now();
         let arrival = now + self.latency(lane);
         let last = self.last_arrival(lane);
         *last = arrival.max(*last);
         let time = *last;
-        let Some(backlog) = &mut self.backlog else {
-            return self.agenda.push(time, what, bytes);
-        };
+        if self.backlog.is_some() && (time == now || self.walk.is_some()) {
+            return self.line_up(lane, what, bytes);
+        }
+        self.agenda.push(time, what, bytes);
+    }
+
+    #[inline(never)]
+    fn line_up(&mut self, lane: Lane, what: What, bytes: &[u8]) {
+        let backlog = self.backlog.as_mut().expect("events take turns");
         match &mut self.walk {
             Some(walk) => backlog.push(walk.send(lane), what, bytes, &mut **walk),
-            None if time == now => backlog.push(lane.into(), what, bytes, &mut *self.chooser),
-            None => self.agenda.push(time, what, bytes),
+            None => backlog.push(lane.into(), what, bytes, &mut *self.chooser),
         }
     }
 

@@ -140,6 +140,7 @@ fn only_what_no_implementation_could_see_is_exempt() {
 
     assert!(is_exempt("drop rank=1 before=put"));
     assert!(is_exempt("corrupt rank=1 before=put at=50 bit=0"), "it hits the value");
+    assert!(is_exempt("corrupt node=1 before=barrier at=50 bit=0"), "it hits a value of several");
     assert!(is_exempt("duplicate rank=1 before=put"));
     assert!(!is_exempt("corrupt rank=1 before=put at=5 bit=0"), "it hits the command");
     assert!(!is_exempt("duplicate node=1 before=barrier"), "daemons number their messages");
