@@ -186,7 +186,7 @@ fn mpich_is_clean_under_legal_faults_but_hangs_on_its_own_hydra() {
 
     assert_eq!((clean.code, &clean.json()["runs"]), (Some(0), &10.into()), "{clean:#?}");
     let text = findings(&hung)[0]["scenario"].as_str().unwrap().to_owned();
-    assert!(text.contains("n = 2") && text.contains("by descriptor"), "{hung:#?}");
+    assert!(text.contains("n = 2") && text.contains("tells ranks apart"), "{hung:#?}");
 }
 
 #[test]
