@@ -54,6 +54,8 @@ pub struct Program {
 
 pub(crate) struct Launcher {
     pub keeper: Keeper,
+    /// Whether rank 0 gets standard input.
+    pub passes_input: bool,
     environment: Environment,
     segments: Segments,
     null: File,
@@ -116,6 +118,7 @@ impl Launcher {
         Ok((
             Self {
                 keeper,
+                passes_input: true,
                 environment,
                 segments,
                 null: File::open("/dev/null")?,
@@ -165,7 +168,8 @@ impl Launcher {
             close_fd: launch.close_fd,
         };
         let ((socket, theirs), stdin) = (UnixStream::pair()?, io::stdin());
-        let stdin = if launch.process == ProcessId(0) { stdin.as_fd() } else { self.null.as_fd() };
+        let reads = self.passes_input && launch.process == ProcessId(0);
+        let stdin = if reads { stdin.as_fd() } else { self.null.as_fd() };
         let pid = self
             .keeper
             .launch(launch.process, recipe, [stdin, stdout, stderr, theirs.as_fd()])

@@ -63,7 +63,8 @@ impl Dealer {
         let keeps_layout = (scenario.n, scenario.nodes, scenario.ppn) != (1, None, None)
             || !scenario.faults.is_empty();
         let generator = Generator { keeps_layout, round: None, oddity: None, fails_plain: false };
-        Self { generator: Some(generator), ..Self::new(scenario) }
+        let rule = Rule { may_abort: true, ..Rule::default() };
+        Self { rule, generator: Some(generator), ..Self::new(scenario) }
     }
 
     /// How many seeds in a row are cheaper to play together.

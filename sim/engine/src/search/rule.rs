@@ -9,6 +9,8 @@ use crate::{FaultKinds, Outcome, Scenario, Verdict};
 pub struct Rule {
     /// Fatal kinds under which it must pass all the same.
     pub survives: FaultKinds,
+    /// The job may call abort, and must then end with that status.
+    pub(super) may_abort: bool,
 }
 
 /// What a [`Rule`] makes of one run.
@@ -38,9 +40,12 @@ impl Rule {
     pub fn judge(self, scenario: &Scenario, outcome: &Outcome) -> Judgement {
         let has_ended = !matches!(outcome.verdict, Verdict::Hang | Verdict::Wrong)
             && outcome.launcher_status.is_some_and(|status| status != 0);
+        let has_aborted =
+            has_ended && outcome.verdict == Verdict::Abort && outcome.summary == outcome.cause;
         if outcome.strain.is_unseen {
             Judgement::Exempt
         } else if outcome.verdict == Verdict::Pass
+            || has_aborted && self.may_abort
             || has_ended && !outcome.strain.fatal.are_within(self.survives)
         {
             Judgement::Fine

@@ -1,4 +1,4 @@
-//! Makes up jobs that a correct server passes in any order.
+//! Makes up jobs that a correct server passes in any order, or ends as they ask.
 //!
 //! A program is a few phases between `init` and `finalize`. Each phase has keys of its own, and has
 //! the barriers that it needs, so phases can follow each other freely.
@@ -62,6 +62,7 @@ enum Phase {
     Threads,
     Ring,
     Groups,
+    Abort,
 }
 
 struct Author<'d> {
@@ -127,7 +128,9 @@ impl<'d> Author<'d> {
             _ => {}
         }
         phases.extend(threaded.then_some(Threads));
-        let phases = dice.some_of(&phases);
+        let mut phases = dice.some_of(&phases);
+        // It cuts a job short, so few have it.
+        phases.extend(dice.one_in(12).then_some(Abort));
         Self { dice, version, threaded, phases, count: 0, programs: BTreeMap::new() }
     }
 
@@ -219,6 +222,7 @@ impl<'d> Author<'d> {
                 self.define(format!("near{id}"), &format!("get {}", pair("rank", "expect")));
                 format!("threads writer{id} writer{id}\n{barrier}\nthreads far{id} near{id}")
             }
+            Phase::Abort => format!("{one}: abort code=7\n{barrier}"),
             Phase::Ring => "ring value=r{rank} expect=r{prev},r{next}".to_owned(),
             Phase::Groups if self.dice.one_in(2) => format!("barrier group=node tag={id}"),
             Phase::Groups => format!("0-{one}: barrier group=0-{one} tag={id}"),

@@ -38,7 +38,7 @@ pub enum Printing {
     AsIs,
     /// All to its standard error.
     ToStderr,
-    /// Nowhere.
+    /// Nowhere, and they get no input either, so that many runs can share a terminal.
     Dropped,
 }
 
@@ -56,7 +56,8 @@ pub struct Stepping<'a> {
 
 /// Runs a job in the order that its scenario's seed gives, under the scenario's faults.
 pub fn run<'a>(job: Job<'a>, stepping: Stepping<'a>) -> Result<Outcome, Error> {
-    let (launcher, notices) = Launcher::new(job.keeper, &job.programs, job.libraries)?;
+    let (mut launcher, notices) = Launcher::new(job.keeper, &job.programs, job.libraries)?;
+    launcher.passes_input = stepping.printing != Printing::Dropped;
     kernel::check(format!("/proc/{0}/task/{0}", launcher.keeper.pid()).as_ref())?;
     let mut processes = Processes::new(launcher, notices, stepping.printing, stepping.interrupt);
     let (apps, prefix) = (job.programs.iter().map(Program::app).collect(), unique_prefix());

@@ -63,7 +63,11 @@ fn a_shrunk_file_passes_under_a_correct_server() {
 
     assert!(report.findings.len() > 3, "{report}");
     for finding in &report.findings {
-        let fixed = steady(finding).model("reference").unwrap().expect(Verdict::Pass, "");
+        let fixed = steady(finding).model("reference").unwrap();
+        let fixed = match finding.verdict {
+            Verdict::Abort => fixed.expect(Verdict::Abort, "code 7"),
+            _ => fixed.expect(Verdict::Pass, ""),
+        };
         sweep(&fixed, 100, Scenario::run).unwrap();
     }
 }
@@ -253,10 +257,13 @@ fn the_expected_failure_hides_none_that_is_like_it() {
 }
 
 #[test]
-fn made_up_jobs_meet_defects_in_threads_keys_and_empty_values() {
-    for (name, value) in
-        [("thread-ids", "dropped"), ("key-equals", "ends-key"), ("empty-value", "root-crashes")]
-    {
+fn made_up_jobs_meet_defects_in_threads_keys_empty_values_and_aborts() {
+    for (name, value) in [
+        ("thread-ids", "dropped"),
+        ("key-equals", "ends-key"),
+        ("empty-value", "root-crashes"),
+        ("abort-status", "0"),
+    ] {
         let server = Scenario::new(1).set(name, value).unwrap();
         let campaign = Campaign::generated(&server).inject(FaultKinds::NONE).seeds(6000);
 

@@ -98,3 +98,22 @@ fn tokio_code_is_never_said_to_be_covered() {
 
     assert!(explored.gap.unwrap().contains("runtime of its own"));
 }
+
+/// The get comes behind its own rank's entry on the link, and before or after the other's.
+#[test]
+fn a_request_behind_an_entry_can_come_before_the_release() {
+    for (writer, other) in [(0, 1), (1, 0)] {
+        let job = scenario(&format!(
+            "n = 2\nnodes = 2\npmi = 2\nsteps = ['init threaded=true', '{writer}: put key=k value=v', \
+             '{writer}: threads meet read', '{other}: fence', 'finalize']\n\
+             [programs]\nmeet = ['fence']\nread = ['get key=k']\n\
+             [settings]\nlocal-visibility = 'as-remote'\nremote-visibility = 'on-release'"
+        ));
+
+        let explored = Exploration::new(&job).unshrunk().run(Scenario::run).unwrap();
+
+        let verdicts: Vec<_> =
+            explored.endings.iter().map(|end| end.split(':').next().unwrap()).collect();
+        assert_eq!(verdicts, ["error", "pass"], "{explored}");
+    }
+}

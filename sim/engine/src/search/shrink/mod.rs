@@ -155,7 +155,7 @@ impl Shrinker<'_> {
         let mut passes = (0..CONTROL_ORDERS).map(|nth| {
             set_order(&mut scenario, nth);
             let outcome = self.spend(|| scenario.run());
-            outcome.is_some_and(|outcome| outcome.verdict == Verdict::Pass)
+            outcome.is_some_and(|outcome| self.rule.breach(&scenario, &outcome).is_none())
         });
         if control.always { passes.all(|passes| passes) } else { passes.any(|passes| passes) }
     }
