@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use pmisim_engine::Launch;
 
 use crate::keeper::Keeper;
-use crate::launcher::{Program, unique_name};
 use crate::libraries::{Installer, Libraries, SEARCH_PATH};
+use crate::starter::{Program, unique_name};
 
 /// Left by an outer launcher, these would send a rank to that one.
 const OUTER: [&str; 2] = ["PMI_PORT", "PMI_ID"];

@@ -12,14 +12,16 @@ mod keeper;
 mod launcher;
 mod libraries;
 mod segments;
+mod starter;
 mod stepped;
 mod tree;
 
 pub use free::{Exit, die_of, mpiexec};
 pub use keeper::keep;
-pub use launcher::{Job, MAX_RANKS, Program};
+pub use launcher::{Launcher, Layout};
 pub use libraries::Installer;
 use pmisim_engine::Ending;
+pub use starter::{Job, MAX_RANKS, Program};
 pub use stepped::{Printing, Stepping, run};
 
 const PROVED: Ending = Ending::Final("PMI's own state proves it");
@@ -31,6 +33,9 @@ pub enum Error {
     /// The kernel withholds files that tell what a process is doing.
     #[error("pmisim cannot tell when a process has settled, as the kernel withholds {0}")]
     Kernel(String),
+    /// A real launcher has not started the job, for this reason and with these last words.
+    #[error("the launcher {0}")]
+    Launcher(String, Vec<String>),
     /// A system call failed.
     #[error("cannot run processes: {0}")]
     Io(#[from] std::io::Error),

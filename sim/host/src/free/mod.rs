@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::keeper::{Notice, read_notice};
-use crate::launcher::{Launcher, Program, here, unique_prefix};
+use crate::starter::{Program, Starter, here, unique_prefix};
 use crate::{Error, Job, PROVED};
 
 /// After so long without an event, held messages go on and a hang is looked for.
@@ -56,10 +56,10 @@ pub fn mpiexec(
 ) -> Result<Exit, Error> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = listen()?;
-        let (launcher, notices) = Launcher::new(job.keeper, &job.programs, job.libraries)?;
+        let (starter, notices) = Starter::new(job.keeper, &job.programs, job.libraries)?;
         let (sender, news) = mpsc::channel(64);
         let mut processes = Processes {
-            launcher,
+            starter,
             ranks: Vec::new(),
             news: sender,
             copies: label.then(JoinSet::new),
@@ -74,7 +74,7 @@ pub fn mpiexec(
             Inputs { news, signals, notices: pipe::Receiver::from_owned_fd(notices.into())? };
 
         let exit = drive(&mut cluster, &mut processes, inputs, timeout, on_hang).await;
-        processes.launcher.keeper.sweep();
+        processes.starter.keeper.sweep();
         processes.copies.unwrap_or_default().join_all().await;
         exit
     })
@@ -129,11 +129,11 @@ async fn drive(
             read = inputs.notices.read_exact(&mut notice) => {
                 read.map_err(|_| io::Error::other("the keeper process has died"))?;
                 let (process, status) = read_notice(notice);
-                processes.launcher.note_exit(process);
+                processes.starter.note_exit(process);
                 processes.order(process, Order::Exited(status));
             }
             Some(number) = inputs.signals.recv() => {
-                processes.launcher.keeper.signal_all(number)?;
+                processes.starter.keeper.signal_all(number)?;
                 if ENDING_SIGNALS.contains(&number) {
                     let is_second = stop_signal.replace(number).is_some();
                     deadline = Some(if is_second { start } else { Instant::now() + GRACE });
@@ -174,7 +174,7 @@ async fn at(time: Option<Instant>) {
 }
 
 struct Processes {
-    launcher: Launcher,
+    starter: Starter,
     /// By process; `None` unless it is running.
     ranks: Vec<Option<(Tap, mpsc::UnboundedSender<Order>)>>,
     news: mpsc::Sender<(ProcessId, News)>,
@@ -194,7 +194,7 @@ impl Processes {
         let Some((tap, _)) = &mut self.ranks[process.index()] else { return };
         match news {
             News::Wrote(bytes) => {
-                self.launcher.note_request(process);
+                self.starter.note_request(process);
                 tap.handle_written(process, &bytes, port);
             }
             News::Closed => {
@@ -236,7 +236,7 @@ impl Processes {
             err.as_ref().map_or(stderr.as_fd(), AsFd::as_fd),
         );
         let stream =
-            tokio::net::UnixStream::from_std(self.launcher.launch(launch, out, err)?.socket)?;
+            tokio::net::UnixStream::from_std(self.starter.launch(launch, out, err)?.socket)?;
         let (orders, ordered) = mpsc::unbounded_channel();
         tokio::spawn(socket::carry(stream, launch.process, ordered, self.news.clone()));
         self.ranks.resize_with(launch.jobs.process_count() as usize, || None);
@@ -267,7 +267,7 @@ impl Ranks for Processes {
 
     fn kill(&mut self, process: ProcessId) -> Status {
         // Killed before its socket closes, so that it prints no error of its own.
-        let status = self.launcher.kill(process);
+        let status = self.starter.kill(process);
         self.ranks[process.index()] = None;
         status
     }

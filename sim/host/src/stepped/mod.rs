@@ -25,7 +25,7 @@ use rank::Rank;
 use settle::Processes;
 use stderr::Stderr;
 
-use crate::launcher::{Launcher, Program, here, unique_prefix};
+use crate::starter::{Program, Starter, here, unique_prefix};
 use crate::{Error, Job, PROVED};
 
 const STILL_RUNNING: &str =
@@ -56,10 +56,10 @@ pub struct Stepping<'a> {
 
 /// Runs a job in the order that its scenario's seed gives, under the scenario's faults.
 pub fn run<'a>(job: Job<'a>, stepping: Stepping<'a>) -> Result<Outcome, Error> {
-    let (mut launcher, notices) = Launcher::new(job.keeper, &job.programs, job.libraries)?;
-    launcher.passes_input = stepping.printing != Printing::Dropped;
-    kernel::check(format!("/proc/{0}/task/{0}", launcher.keeper.pid()).as_ref())?;
-    let mut processes = Processes::new(launcher, notices, stepping.printing, stepping.interrupt);
+    let (mut starter, notices) = Starter::new(job.keeper, &job.programs, job.libraries)?;
+    starter.passes_input = stepping.printing != Printing::Dropped;
+    kernel::check(format!("/proc/{0}/task/{0}", starter.keeper.pid()).as_ref())?;
+    let mut processes = Processes::new(starter, notices, stepping.printing, stepping.interrupt);
     let (apps, prefix) = (job.programs.iter().map(Program::app).collect(), unique_prefix());
     let chooser = job.scenario.chooser();
     let tracer = stepping.tracer.map(|tracer| tracer as _);
@@ -161,7 +161,7 @@ impl Ranks for Processes<'_> {
                 Printing::Dropped => Box::new(File::options().write(true).open("/dev/null")?),
             };
             Rank::new(
-                self.launcher.launch(launch, stdout.as_fd(), writer.as_fd())?,
+                self.starter.launch(launch, stdout.as_fd(), writer.as_fd())?,
                 Stderr::new(reader, self.printing != Printing::Dropped)?,
                 Tap::new(launch),
             )
@@ -185,7 +185,7 @@ impl Ranks for Processes<'_> {
 
     fn kill(&mut self, process: ProcessId) -> Status {
         // Killed before its socket closes, so that it prints no error of its own.
-        let status = self.launcher.kill(process);
+        let status = self.starter.kill(process);
         self.rank(process).bury();
         status
     }

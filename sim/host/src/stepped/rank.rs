@@ -9,7 +9,7 @@ use pmisim_proto::{Call, ProcessId, Request, Status};
 
 use super::stderr::Stderr;
 use super::watch::Watch;
-use crate::launcher::Started;
+use crate::starter::Started;
 
 /// How many bytes of replies a process may leave unread.
 const MAX_UNREAD: usize = 16 << 20;

@@ -18,7 +18,7 @@ use super::rank::Rank;
 use super::snapshot::{Snapshot, has_mpi};
 use super::watch::Doing;
 use crate::keeper::{Notice, read_notice};
-use crate::launcher::Launcher;
+use crate::starter::Starter;
 use crate::tree::{children, family};
 
 /// The time between looks at a rank.
@@ -30,7 +30,7 @@ const QUIET_ROUNDS: u32 = 4;
 const CHECK: Duration = Duration::from_millis(50);
 
 pub(super) struct Processes<'a> {
-    pub launcher: Launcher,
+    pub starter: Starter,
     /// By process; `None` if it has not been started.
     pub ranks: Vec<Option<Rank>>,
     pub printing: Printing,
@@ -43,20 +43,12 @@ pub(super) struct Processes<'a> {
 
 impl<'a> Processes<'a> {
     pub fn new(
-        launcher: Launcher,
+        starter: Starter,
         notices: PipeReader,
         printing: Printing,
         interrupt: &'a AtomicUsize,
     ) -> Self {
-        Self {
-            launcher,
-            ranks: Vec::new(),
-            printing,
-            notices,
-            interrupt,
-            broken: None,
-            arrivals: 0,
-        }
+        Self { starter, ranks: Vec::new(), printing, notices, interrupt, broken: None, arrivals: 0 }
     }
 
     pub fn rank(&mut self, process: ProcessId) -> &mut Rank {
@@ -121,7 +113,7 @@ impl<'a> Processes<'a> {
         if self.rank(process).exchange() {
             self.arrivals += 1;
             self.rank(process).written_at = self.arrivals;
-            self.launcher.note_request(process);
+            self.starter.note_request(process);
         }
     }
 
@@ -138,7 +130,7 @@ impl<'a> Processes<'a> {
             self.take_in(process);
             self.arrivals += 1;
             self.rank(process).exit = Some(status);
-            self.launcher.note_exit(process);
+            self.starter.note_exit(process);
         }
     }
 
@@ -256,7 +248,7 @@ impl<'a> Processes<'a> {
                 matches!(rank.tap.activity(), Some(Activity::Calling { threaded: false, .. }))
             };
             // The keeper's children are the ranks, and the orphans that they have left.
-            let mut pids = BTreeSet::from_iter(children(self.launcher.keeper.pid()));
+            let mut pids = BTreeSet::from_iter(children(self.starter.keeper.pid()));
             self.live()
                 .filter(|(_, rank)| awaits_reply(rank))
                 .for_each(|(_, rank)| _ = pids.remove(&rank.watch.pid));
@@ -282,16 +274,16 @@ impl<'a> Processes<'a> {
 
     /// For each process that outlives the ranks, whether it has loaded MPI.
     pub fn orphans(&mut self) -> Vec<bool> {
-        if !children(self.launcher.keeper.pid()).is_empty() {
+        if !children(self.starter.keeper.pid()).is_empty() {
             // One that has only just been started needs a moment to load its libraries.
             std::thread::sleep(CHECK);
         }
-        family(self.launcher.keeper.pid()).into_iter().skip(1).map(has_mpi).collect()
+        family(self.starter.keeper.pid()).into_iter().skip(1).map(has_mpi).collect()
     }
 
     /// Ends all processes, and passes on the last that they wrote.
     pub fn sweep(&mut self) {
-        self.launcher.keeper.sweep();
+        self.starter.keeper.sweep();
         self.ranks.iter_mut().flatten().for_each(|rank| rank.stderr.forward());
     }
 }

@@ -52,7 +52,7 @@ pub struct Program {
     pub wdir: Option<PathBuf>,
 }
 
-pub(crate) struct Launcher {
+pub(crate) struct Starter {
     pub keeper: Keeper,
     /// Whether rank 0 gets standard input.
     pub passes_input: bool,
@@ -102,7 +102,7 @@ pub(crate) fn here(hosts: Hosts) -> Hosts {
     hosts.on_machine(rustix::system::uname().nodename().to_string_lossy().into_owned())
 }
 
-impl Launcher {
+impl Starter {
     /// Also returns the pipe on which the keeper reports exits.
     pub fn new(
         keeper: Command,
@@ -199,17 +199,18 @@ impl Launcher {
 }
 
 /// Looks where Hydra does: in a spawn's `path` hint, then in `PATH`, then in the working directory.
-fn locate(name: &OsStr, hint: Option<&[u8]>, directory: Option<&Path>) -> PathBuf {
+pub(crate) fn locate(name: &OsStr, hint: Option<&[u8]>, directory: Option<&Path>) -> PathBuf {
     let path = std::env::var_os("PATH").filter(|_| !name.as_bytes().contains(&b'/'));
     let lists = [hint.map(OsStr::from_bytes), path.as_deref(), Some(OsStr::new("."))];
-    let is_executable = |file: &PathBuf| {
-        let file = directory.unwrap_or(Path::new(".")).join(file);
-        file.is_file() && access(&file, Access::EXEC_OK).is_ok()
-    };
+    let is_there = |file: &PathBuf| is_executable(&directory.unwrap_or(Path::new(".")).join(file));
     let mut candidates = lists
         .into_iter()
         .flatten()
         .flat_map(std::env::split_paths)
         .map(|place| Path::new(".").join(place).join(name));
-    candidates.find(is_executable).unwrap_or(name.into())
+    candidates.find(is_there).unwrap_or(name.into())
+}
+
+pub(crate) fn is_executable(file: &Path) -> bool {
+    file.is_file() && access(file, Access::EXEC_OK).is_ok()
 }

@@ -1,0 +1,5 @@
+//! A real launcher under test.
+
+mod command;
+
+pub use command::{Launcher, Layout};
