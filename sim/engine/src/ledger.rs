@@ -49,6 +49,8 @@ pub(crate) struct Ledger<'a> {
     pub not_started: Option<Event>,
     /// The limit that has stopped the run.
     pub halt: Option<&'static str>,
+    /// Whether that is something which a real launcher may not be given.
+    pub is_withheld: bool,
     pub notes: Vec<Note>,
     pub note_bytes: usize,
     /// How the present event has used `failure` and `deserter`, for an exhaustive search.
@@ -99,6 +101,10 @@ impl Ledger<'_> {
         if self.note_bytes > MAX_NOTE_BYTES {
             (self.halt, self.notes) = (Some("raw steps have noted over 256 MiB"), Vec::new());
         }
+    }
+
+    pub fn withhold(&mut self, why: &'static str) {
+        (self.halt, self.is_withheld) = (Some(why), true);
     }
 
     pub fn desert(&mut self, process: ProcessId) {

@@ -62,6 +62,11 @@ impl Oracle {
         self.epochs.resize(processes, (0, 0));
     }
 
+    /// How many barriers of its whole job a process has entered, and how many it has left.
+    pub fn barriers(&self, process: ProcessId) -> (u32, u32) {
+        self.epochs[process.index()]
+    }
+
     #[inline]
     pub fn observe(
         &mut self,
@@ -149,14 +154,11 @@ impl Oracle {
                     self.judge(key, hash(0, value) as Value, left, jobs.seat(process).job, jobs)?;
                 return Some(format!("read {}, {why}", Quoted(value)));
             }
-            (Ticket::Mapping, Answer::Value(value)) => {
-                let truth = jobs.job_of(process).mapped(jobs.seat(process).node);
-                if mapping::node_of(value, jobs.identity(process).rank) != truth {
-                    return Some(format!(
-                        "read the mapping {}, which does not have it on its node",
-                        Quoted(value)
-                    ));
-                }
+            (Ticket::Mapping, Answer::Value(value)) if !jobs.is_mapped_by(process, value) => {
+                let value = Quoted(value);
+                return Some(format!(
+                    "read the mapping {value}, which does not have it on its node"
+                ));
             }
             _ => {}
         }

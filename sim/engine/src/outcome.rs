@@ -95,6 +95,8 @@ pub struct Outcome {
     pub digest: u64,
     /// The number of events.
     pub steps: u64,
+    /// Whether it was stopped because a real launcher may not be given what came next.
+    pub is_withheld: bool,
     pub(crate) strain: Strain,
     /// Whether the cause is a rank or a proxy that has gone, and the job has not been ended.
     pub(crate) is_unheeded: bool,

@@ -120,7 +120,7 @@ pub(crate) fn name_all(processes: &[ProcessId], jobs: &Jobs) -> String {
 pub(crate) fn name(party: Party, jobs: &Jobs) -> String {
     match party {
         Party::Process(process) => name_all(&[process], jobs),
-        Party::Proxy(node) => format!("the proxy of node {node}"),
+        Party::Proxy(link) => format!("the proxy of node {}", jobs.node_of_link(link)),
         Party::Root => "the root".to_owned(),
     }
 }

@@ -21,6 +21,10 @@ pub trait Ranks {
     /// Hands a live process some input. What it does about that goes to `port`.
     fn handle(&mut self, process: ProcessId, input: Input<'_>, port: &mut Port<'_, '_>);
 
+    /// A stranger comes to each port that a live process listens on. It sends `greeting`, or with
+    /// `None`, closes.
+    fn knock(&mut self, _process: ProcessId, _greeting: Option<&[u8]>) {}
+
     /// Ends a live process, and tells how it ended: it may have beaten the signal.
     fn kill(&mut self, process: ProcessId) -> Status;
 

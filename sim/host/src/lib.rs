@@ -1,24 +1,30 @@
 //! Unmodified executables as the ranks of a cluster.
 //!
 //! [`run`] delivers one message at a time in the seed's order, and lets the processes settle after
-//! each. [`mpiexec`] lets them run freely. Both start them through a [keeper](keep), which leaves
+//! each. [`mpiexec`] lets them run freely. A real [`Launcher`] can take the model's place. All start them through a [keeper](keep), which leaves
 //! nothing behind however the run ends.
 
 #![cfg(target_os = "linux")]
 
+mod channel;
+mod drive;
 mod environment;
 mod free;
 mod keeper;
+mod kernel;
 mod launcher;
 mod libraries;
 mod segments;
+mod snapshot;
 mod starter;
+mod stderr;
 mod stepped;
+mod strangers;
 mod tree;
 
 pub use free::{Exit, die_of, mpiexec};
 pub use keeper::keep;
-pub use launcher::{Launcher, Layout};
+pub use launcher::{Launcher, Layout, MAX_LAUNCHED, Trial, be_stub_if_named};
 pub use libraries::Installer;
 use pmisim_engine::Ending;
 pub use starter::{Job, MAX_RANKS, Program};

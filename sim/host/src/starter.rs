@@ -97,6 +97,12 @@ pub(crate) fn unique_name(start: &str) -> String {
     format!("{start}_{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
+/// Call it after the keeper has started, so that what that starts gets the user's limit.
+pub(crate) fn raise_file_limit() -> io::Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
+}
+
 /// The nodes, which are all this machine.
 pub(crate) fn here(hosts: Hosts) -> Hosts {
     hosts.on_machine(rustix::system::uname().nodename().to_string_lossy().into_owned())
@@ -112,9 +118,7 @@ impl Starter {
         let segments = Segments::new();
         let (mut keeper, notices) = Keeper::start(keeper)?;
         let environment = Environment::new(programs, libraries, &mut keeper)?;
-        // Raised after the keeper has started, so that ranks get the user's limit.
-        let limit = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+        raise_file_limit()?;
         Ok((
             Self {
                 keeper,

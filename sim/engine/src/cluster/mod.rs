@@ -1,31 +1,29 @@
 //! The loop that delivers one event at a time to the server or to a rank.
 
+mod foreign;
+mod lives;
+mod service;
 mod touches;
 mod trace;
 
 use std::collections::BTreeSet;
 use std::hint::black_box;
 
-use pmisim_proto::server::{Alarm, Hosts, Jobs, Lane, Output, Party, Server, Use};
-use pmisim_proto::settings::{LostProxy, SpawnReply};
-use pmisim_proto::{App, JobId, NodeId, ProcessId, Settings, Status, hash};
+use pmisim_proto::server::{Hosts, Jobs, Lane, Output, Party, Server};
+use pmisim_proto::{App, Call, Settings, Status, hash};
+pub(crate) use service::Service;
 
 use crate::fault::Kind;
 use crate::ledger::{Ledger, Life};
-use crate::network::{Network, Resource, What};
+use crate::network::{Network, What};
 use crate::oracle::Oracle;
-use crate::ranges::name;
-use crate::ranks::reaches;
 use crate::{
-    Chooser, Event, Input, InputError, Launch, Millis, Outcome, Port, Ranks, Scenario, TraceEntry,
+    Chooser, Delivery, Input, InputError, Millis, Outcome, Port, Ranks, Scenario, TraceEntry,
     Verdict, explain,
 };
 
 /// Virtual time after which a run is given up. Only ranks that never stop get this far.
 pub const MAX_TIME: Millis = 7 * 24 * 3600 * 1000;
-
-/// How long after it has answered a spawn a launcher learns that the program cannot be started.
-const FAILED_EXEC: Millis = 200;
 
 /// What a run needs beyond its scenario.
 pub struct Setup<'a> {
@@ -67,24 +65,35 @@ impl Ending {
 /// need a driver: [`advance`](Self::advance); admit what they did through [`port`](Self::port);
 /// if they did nothing, [`release`](Self::release); and in the end [`conclude`](Self::conclude).
 pub struct Cluster<'a> {
-    pub(crate) server: Server<'a>,
+    pub(crate) server: Service<'a>,
     pub(crate) settings: &'a Settings,
     pub(crate) network: Network<'a>,
     pub(crate) finished: Option<Status>,
     /// The proxies that have died.
     pub(crate) dead: BTreeSet<Party>,
-    oracle: Oracle,
+    pub(crate) oracle: Oracle,
     env: Vec<(String, Option<String>)>,
 }
 
 impl<'a> Cluster<'a> {
     /// A cluster whose root is about to launch the first job.
     pub fn new(scenario: &'a Scenario, setup: Setup<'a>) -> Self {
+        Self::with(scenario, setup, |hosts, prefix, apps| {
+            Service::Model(Server::new(&scenario.model.settings, hosts, prefix, apps))
+        })
+    }
+
+    #[inline]
+    fn with(
+        scenario: &'a Scenario,
+        setup: Setup<'a>,
+        service: impl FnOnce(Hosts, &str, Vec<App>) -> Service<'a>,
+    ) -> Self {
         let mut ledger = Ledger::default();
         ledger.tracer = setup.tracer;
         Self {
             network: Network::new(setup.hosts.count(), scenario, setup.chooser, ledger),
-            server: Server::new(&scenario.model.settings, setup.hosts, setup.prefix, setup.apps),
+            server: service(setup.hosts, setup.prefix, setup.apps),
             settings: &scenario.model.settings,
             finished: None,
             dead: BTreeSet::new(),
@@ -245,7 +254,9 @@ impl<'a> Cluster<'a> {
     fn prefetch(&self, what: What, ranks: &impl Ranks) {
         match what {
             What::Bytes(Lane::Request(process), _) | What::Exit(process) => {
-                self.server.prefetch(process);
+                if let Service::Model(server) = &self.server {
+                    server.prefetch(process);
+                }
                 self.network.prefetch(process);
             }
             What::Bytes(Lane::Reply(process), _) | What::Start(process) => {
@@ -293,17 +304,20 @@ impl<'a> Cluster<'a> {
             What::Close(Lane::Request(process)) if R::HAS_SERVER => {
                 ranks.serve(process, None, &mut self.port());
             }
-            What::Bytes(lane, _) => self.server.handle_bytes(lane, bytes),
-            What::Close(lane) => self.server.handle_close(lane),
+            What::Bytes(lane, call) => self.serve(call, Delivery::Bytes(lane, bytes)),
+            What::Close(lane) => self.serve(Call::Exit, Delivery::Close(lane)),
             What::Exit(process) => match ledger.records[process.index()].life {
                 Life::Ended(status) => {
                     ranks.serve(process, None, &mut self.port());
-                    self.server.handle_exit(process, status);
+                    self.serve(Call::Exit, Delivery::Exit(process, status));
                 }
                 _ => unreachable!("the news follows the end"),
             },
-            What::Stranger => {
-                self.server.handle_stranger(Some(bytes).filter(|bytes| !bytes.is_empty()))
+            What::Stranger(stray, process) => {
+                if let Some(process) = process.filter(|&process| self.port().is_alive(process)) {
+                    ranks.knock(process, stray.greeting());
+                }
+                self.serve(Call::Exit, Delivery::Stranger(stray.greeting()));
             }
             What::Release(fault) => self.network.release_fault(fault),
             What::Die(party) => match self.network.injector.faults[word() as usize].kind {
@@ -314,9 +328,25 @@ impl<'a> Cluster<'a> {
         self.drain_server(ranks);
     }
 
+    #[inline(always)]
+    fn serve(&mut self, call: Call, delivery: Delivery<'_>) {
+        let Service::Model(server) = &mut self.server else {
+            return self.hand_over(call, delivery);
+        };
+        match delivery {
+            Delivery::Bytes(lane, bytes) => server.handle_bytes(lane, bytes),
+            Delivery::Close(lane) => server.handle_close(lane),
+            Delivery::Exit(process, status) => server.handle_exit(process, status),
+            Delivery::Stranger(Some([])) | Delivery::Death(..) => {}
+            Delivery::Stranger(greeting) => server.handle_stranger(greeting),
+        }
+    }
+
     #[inline]
     fn drain_server(&mut self, ranks: &mut impl Ranks) {
-        while let Some((output, jobs)) = self.server.poll_output() {
+        loop {
+            let Service::Model(server) = &mut self.server else { return self.drain_daemons(ranks) };
+            let Some((output, jobs)) = server.poll_output() else { return };
             if let Some(walk) = &mut self.network.walk
                 && !matches!(output, Output::Send(..) | Output::Close(_) | Output::Finished(_))
             {
@@ -325,130 +355,17 @@ impl<'a> Cluster<'a> {
             match output {
                 Output::Send(lane, call, bytes) => self.network.send(lane, call, bytes, jobs),
                 Output::Close(lane) => self.network.close(lane, jobs),
-                Output::Launch(node, job) => self.launch(node, job, ranks),
+                Output::Launch(node, job) => {
+                    let started = self.launch(node, job, ranks);
+                    if let Service::Model(server) = &mut self.server {
+                        server.handle_launched(node, job, started);
+                    }
+                }
                 Output::Kill(process) => self.kill(process, ranks),
                 Output::Alarm(alarm, party, text) => self.raise(alarm, party, text),
                 Output::Died(node) => self.bury_proxy(node),
-                Output::Finished(status) => {
-                    self.network.ledger.trace(|| format!("the launcher {status}"));
-                    self.finished.get_or_insert(status);
-                }
+                Output::Finished(status) => self.finish(status),
             }
         }
-    }
-
-    fn launch(&mut self, node: NodeId, job: JobId, ranks: &mut impl Ranks) {
-        let (jobs, network) = (self.server.jobs(), &mut self.network);
-        network.make_room(jobs.process_count() as usize);
-        self.oracle.make_room(jobs.process_count() as usize);
-        network.ledger.launches.resize(jobs.count() as usize, network.ledger.step);
-        let (mut started, settings) = (0, self.settings);
-        let mut env = self.env.clone();
-        env.retain(|(name, _)| reaches(name, node, settings));
-        let given = env.len();
-        for &process in jobs[job].on_node(node) {
-            let close_fd = network.apply_at_launch(process, &mut env, jobs);
-            let launched = ranks.launch(&Launch { process, jobs, settings, env: &env, close_fd });
-            env.truncate(given);
-            if let Err(why) = launched {
-                let text = format!("could not be started: {why}");
-                let sentence = format!("{} {text}", name(Party::Process(process), jobs));
-                network.ledger.trace(|| sentence.clone());
-                // A failed spawn is an error reply, and up to its caller.
-                if job == JobId(0) {
-                    network.ledger.fail(Verdict::Unknown, Party::Process(process), text);
-                } else {
-                    if settings.spawn_reply == SpawnReply::AtOnce {
-                        network.delay(Lane::Up(node), FAILED_EXEC);
-                    }
-                    network.ledger.not_started.get_or_insert(Event {
-                        step: network.ledger.step,
-                        text: sentence,
-                        fault: None,
-                    });
-                }
-                break;
-            }
-            network.ledger.records[process.index()].life = Life::Alive;
-            network.transmit(Lane::Reply(process), What::Start(process), &[]);
-            network.send_early(process, jobs);
-            if close_fd {
-                network.close(Lane::Request(process), jobs);
-            }
-            started += 1;
-        }
-        for process in &jobs[job].on_node(node)[started..] {
-            network.ledger.records[process.index()].life = Life::Ended(Status::NOT_STARTED);
-        }
-        self.server.handle_launched(node, job, started);
-    }
-
-    #[cold]
-    fn kill(&mut self, process: ProcessId, ranks: &mut impl Ranks) {
-        self.network.touch(Resource::Party(Party::Process(process)), Use::Write);
-        if self.port().is_alive(process) {
-            let status = ranks.kill(process);
-            self.port().bury(process, status);
-        }
-    }
-
-    #[cold]
-    fn raise(&mut self, alarm: Alarm, party: Party, text: String) {
-        let verdict = match alarm {
-            Alarm::Error => Verdict::Error,
-            Alarm::Assertion => Verdict::Assertion,
-            Alarm::Crash => Verdict::Crash,
-            Alarm::Limit => Verdict::Unknown,
-        };
-        let ledger = &mut self.network.ledger;
-        let sentence = || format!("{} {text}", name(party, self.server.jobs()));
-        ledger.trace(|| format!("the server notes: {}", sentence()));
-        if ledger.abort_code.is_some() && ledger.after_abort.is_none() {
-            ledger.after_abort = Some(Event { step: ledger.step, text: sentence(), fault: None });
-        }
-        ledger.fail(verdict, party, text);
-    }
-
-    #[cold]
-    fn end(&mut self, party: Party, status: Status, ranks: &mut impl Ranks) {
-        if let Party::Process(process) = party {
-            ranks.kill(process);
-            return self.port().end(process, status);
-        }
-        self.network.ledger.fail(Verdict::of_failed(status), party, status.to_string());
-        match party {
-            Party::Proxy(node) => self.bury_proxy(node),
-            _ => self.finished = Some(Status::Exited(status.code())),
-        }
-    }
-
-    fn bury_proxy(&mut self, node: NodeId) {
-        self.dead.insert(Party::Proxy(node));
-        self.notice_death(node);
-        let orphans: Vec<_> = self.alive_on(node).collect();
-        orphans
-            .into_iter()
-            .for_each(|orphan| self.network.close(Lane::Reply(orphan), self.server.jobs()));
-    }
-
-    /// Lets the root see that a dead proxy's link has closed, if it can by now.
-    fn notice_death(&mut self, node: NodeId) {
-        self.touch_ranks_on(node);
-        let is_noticed = match self.settings.lost_proxy {
-            LostProxy::AfterOrphans => self.alive_on(node).next_back().is_none(),
-            lost_proxy => lost_proxy == LostProxy::AtOnce,
-        };
-        if is_noticed {
-            self.network.close(Lane::Up(node), self.server.jobs());
-        }
-    }
-
-    fn alive_on(&self, node: NodeId) -> impl DoubleEndedIterator<Item = ProcessId> {
-        let (jobs, records) = (self.server.jobs(), &self.network.ledger.records);
-        let processes =
-            (0..jobs.count()).flat_map(move |job| jobs[JobId(job)].on_node(node)).copied();
-        processes.filter(|process| {
-            records.get(process.index()).is_some_and(|record| record.life == Life::Alive)
-        })
     }
 }

@@ -3,7 +3,7 @@
 use pmisim_proto::server::{Lane, Party, Use};
 use pmisim_proto::{JobId, NodeId};
 
-use super::Cluster;
+use super::{Cluster, Service};
 use crate::ledger::Life;
 use crate::network::{Resource, What};
 
@@ -11,8 +11,10 @@ impl Cluster<'_> {
     #[cold]
     pub(super) fn touch_before(&mut self, what: What, bytes: &[u8], has_own_server: bool) {
         let (receiver, is_lost) = (what.receiver(self.jobs()), self.is_for_the_dead(what));
-        let (server, records) = (&self.server, &self.network.ledger.records);
-        let Some(walk) = &mut self.network.walk else { return };
+        let records = &self.network.ledger.records;
+        let (Service::Model(server), Some(walk)) = (&self.server, &mut self.network.walk) else {
+            return;
+        };
         walk.begin_event(receiver);
         let Some(receiver) = receiver else { return walk.touch(Resource::Run, Use::Read) };
         walk.touch(Resource::Party(receiver), Use::Read);

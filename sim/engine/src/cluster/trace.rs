@@ -11,10 +11,14 @@ pub(super) fn describe(what: What, bytes: &[u8], jobs: &Jobs) -> String {
     let route = |lane| match lane {
         Lane::Request(process) => format!("{} -> node {}", rank(process), jobs.seat(process).node),
         Lane::Reply(process) => format!("{} <- node {}", rank(process), jobs.seat(process).node),
-        Lane::Up(node) => format!("node {node} -> root"),
-        Lane::Down(node) => format!("node {node} <- root"),
+        Lane::Up(link) => format!("node {} -> root", jobs.node_of_link(link)),
+        Lane::Down(link) => format!("node {} <- root", jobs.node_of_link(link)),
     };
     match what {
+        // The order to start a job holds the user's whole environment.
+        What::Bytes(lane, call) if jobs.is_observed() && lane.process().is_none() => {
+            format!("{}  ({call})", route(lane))
+        }
         What::Bytes(lane, _) => format!("{}  {}", route(lane), bytes.escape_ascii()),
         What::Close(lane) => format!("{}  (closed)", route(lane)),
         What::Exit(process) => format!("{}  (ended)", route(Lane::Request(process))),
@@ -24,7 +28,10 @@ pub(super) fn describe(what: What, bytes: &[u8], jobs: &Jobs) -> String {
         What::Wake(process) => format!("{} wakes", rank(process)),
         What::Die(party) => format!("a fault ends {}", name(party, jobs)),
         What::Release(_) => "the event that a hold waits for has happened".to_owned(),
-        What::Stranger if bytes.is_empty() => "stranger -> root  (closed)".to_owned(),
-        What::Stranger => format!("stranger -> root  {}", bytes.escape_ascii()),
+        What::Stranger(stray, _) => match stray.greeting() {
+            None => "stranger -> root  (closed)".to_owned(),
+            Some([]) => "stranger -> root  (idle)".to_owned(),
+            Some(bytes) => format!("stranger -> root  {}", bytes.escape_ascii()),
+        },
     }
 }

@@ -54,6 +54,7 @@ pub(super) fn find(graph: &Graph<'_, '_>, failure: Option<&Failure>) -> Vec<Caus
     let mut causes = in_waits(graph);
     causes.extend(group(ends(graph)).into_iter().map(|(end, culprits)| end.cause(culprits, graph)));
     causes.extend(on_links(graph));
+    causes.extend(undone(graph));
     causes.extend(harmed(graph));
     causes.extend(failure.map(|Failure { party, text, .. }| {
         let culprits = if let Party::Process(process) = party { vec![*process] } else { vec![] };
@@ -75,7 +76,7 @@ fn in_waits(graph: &Graph<'_, '_>) -> Vec<Cause> {
                 causes.push(Cause { weight: Weight::Loss, text: why.clone(), culprits: vec![] })
             }
             Awaited::Ignored(why) => ignored.push((why, wait.waiting[0])),
-            Awaited::Put(_, why) => {
+            Awaited::Put(_, why) | Awaited::Launcher(why) => {
                 causes.push(Cause { weight: Weight::Withheld, text: why.clone(), culprits: vec![] })
             }
             Awaited::Any(none) if none.is_empty() => culprits.extend(&wait.waiting),
@@ -188,16 +189,33 @@ fn on_links(graph: &Graph<'_, '_>) -> Option<Cause> {
     // A proxy's death is a failure of its own.
     nodes.retain(|&node| !graph.cluster.dead.contains(&Party::Proxy(node)));
     nodes.first()?;
-    let is_there = |process| nodes.binary_search(&graph.cluster.jobs().seat(process).node).is_ok();
+    let jobs = graph.cluster.jobs();
+    let is_there = |process| nodes.binary_search(&jobs.seat(process).node).is_ok();
     let lost_news =
         hits_on_ranks(graph).filter(|&(hit, _, p)| hit.topic == Topic::EXIT && is_there(p));
     let hits = nodes.iter().filter_map(|&node| worst_hit(graph, Lane::Up(node)));
     let hits = hits.chain(lost_news.map(|(damage, lane, _)| (damage, lane)));
     let text = match hits.min_by_key(|(damage, _)| !damage.loses) {
         Some((damage, lane)) => describe(graph, damage, lane),
-        None => format!("nothing passes between the root and {}", fold_nodes(&nodes)),
+        None if jobs.is_observed() => return None,
+        None => format!("nothing passes between the root and {}", fold_nodes(&nodes, jobs)),
     };
     Some(Cause { weight: Weight::Loss, text, culprits: vec![] })
+}
+
+/// What a launcher that is not ours has left undone, for reasons that cannot be seen.
+fn undone(graph: &Graph<'_, '_>) -> Option<Cause> {
+    let jobs = Some(graph.cluster.jobs()).filter(|jobs| jobs.is_observed())?;
+    let unborn = graph.processes().filter(|(_, state)| *state == State::Unborn);
+    let unborn: Vec<_> = unborn.map(|(process, _)| process).collect();
+    let text = if !unborn.is_empty() {
+        format!("the launcher has not started {}", name_all(&unborn, jobs))
+    } else if graph.states.iter().all(|state| matches!(state, State::Ended(_))) {
+        "the launcher does not exit".to_owned()
+    } else {
+        return None;
+    };
+    Some(Cause { weight: Weight::Withheld, text, culprits: vec![] })
 }
 
 fn harmed(graph: &Graph<'_, '_>) -> Option<Cause> {
@@ -222,10 +240,8 @@ fn cycle(graph: &Graph<'_, '_>) -> Cause {
 }
 
 fn hits_on_ranks(graph: &Graph<'_, '_>) -> impl Iterator<Item = (Damage, Lane, ProcessId)> {
-    graph.cluster.network.injector.damage.iter().filter_map(|(&lane, &damage)| match lane {
-        Lane::Request(process) | Lane::Reply(process) => Some((damage, lane, process)),
-        Lane::Up(_) | Lane::Down(_) => None,
-    })
+    let damage = graph.cluster.network.injector.damage.iter();
+    damage.filter_map(|(&lane, &damage)| Some((damage, lane, lane.process()?)))
 }
 
 /// The worst hit on either direction of the link of `lane`.

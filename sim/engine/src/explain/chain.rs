@@ -29,7 +29,10 @@ pub(super) fn lines(graph: &Graph<'_, '_>) -> Vec<String> {
     let mut lines = [shorten(waits, "waits"), shorten(loose, "waits")].concat();
     if lines.is_empty() {
         let nodes = graph.cluster.server.unfinished_nodes();
-        lines.push(format!("the launcher waits for {}", fold_nodes(&nodes)));
+        lines.push(match nodes.is_empty() {
+            true => "every rank has ended".to_owned(),
+            false => format!("the launcher waits for {}", fold_nodes(&nodes, jobs)),
+        });
     }
     lines
 }
@@ -88,9 +91,10 @@ fn line(wait: Wait, jobs: &Jobs) -> String {
         }
         Awaited::All(processes) | Awaited::Any(processes) => name_all(&sorted(processes), jobs),
         Awaited::Links(nodes) => {
-            format!("a message between the root and {}", fold_nodes(&sorted(nodes)))
+            format!("a message between the root and {}", fold_nodes(&nodes, jobs))
         }
         Awaited::Root(_) => "the root".to_owned(),
+        Awaited::Launcher(_) => "the launcher".to_owned(),
         Awaited::Ignored(_) => "a reply".to_owned(),
         Awaited::Put(..) => "a put".to_owned(),
     };

@@ -3,8 +3,9 @@
 use pmisim_proto::server::{Awaited, Wait};
 use pmisim_proto::{ProcessId, Status};
 
+use crate::cluster::Service;
 use crate::ledger::{Life, Record};
-use crate::{Activity, Cluster, Ranks};
+use crate::{Activity, Cluster, Ranks, foreign};
 
 pub(super) struct Graph<'g, 'a> {
     pub cluster: &'g Cluster<'a>,
@@ -39,7 +40,7 @@ impl State {
 pub(super) fn awaited(wait: &Wait) -> &[ProcessId] {
     match &wait.on {
         Awaited::All(processes) | Awaited::Any(processes) | Awaited::Put(processes, _) => processes,
-        Awaited::Links(_) | Awaited::Root(_) | Awaited::Ignored(_) => &[],
+        Awaited::Links(_) | Awaited::Root(_) | Awaited::Launcher(_) | Awaited::Ignored(_) => &[],
     }
 }
 
@@ -54,8 +55,16 @@ impl<'g, 'a> Graph<'g, 'a> {
             };
         let mut states: Vec<State> =
             (0..cluster.jobs().process_count()).map(ProcessId).map(state).collect();
+        let mut waits = match &cluster.server {
+            Service::Model(server) => server.waits(),
+            Service::Foreign(_) => {
+                foreign::waits(cluster, |process| match states[process.index()] {
+                    State::Loose(Activity::Calling { call, .. }) => Some(call),
+                    _ => None,
+                })
+            }
+        };
         // The server may hold a request whose sender has died, or has stopped waiting for it.
-        let mut waits = cluster.server.waits();
         for wait in &mut waits {
             wait.waiting.retain(|process| {
                 matches!(states[process.index()], State::Loose(Activity::Calling { .. }))
@@ -117,7 +126,7 @@ impl<'g, 'a> Graph<'g, 'a> {
             }
             Awaited::Links(_) | Awaited::Ignored(_) => false,
             // Only a further call from its job could shake the answer loose.
-            Awaited::Root(_) => {
+            Awaited::Root(_) | Awaited::Launcher(_) => {
                 let mut job = self.cluster.jobs().job_of(wait.waiting[0]).processes();
                 job.any(|process| matches!(self.state(process), State::Loose(Activity::Busy(_))))
             }

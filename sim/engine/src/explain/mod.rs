@@ -11,6 +11,7 @@ use pmisim_proto::server::Party;
 use pmisim_proto::settings::Symbol;
 use pmisim_proto::{JobId, ProcessId, Rank, Settings, Status};
 
+use crate::cluster::Service;
 use crate::ledger::{Failure, Life, Record};
 use crate::network::Journal;
 use crate::ranges::name;
@@ -37,6 +38,12 @@ pub(crate) fn conclude(cluster: &Cluster<'_>, ranks: &impl Ranks, ending: Ending
         sites: cluster.network.journal.as_ref().map(Journal::sites).unwrap_or_default(),
         ..Outcome::default()
     };
+    if let (true, Ending::Limit(why)) = (ledger.is_withheld, &ending) {
+        let (verdict, summary, cause) = (Verdict::Unknown, why.clone(), why.clone());
+        return Outcome { verdict, summary, cause, is_withheld: true, ..outcome };
+    } else if let Service::Foreign(foreign) = &cluster.server {
+        outcome.output.clone_from(&foreign.output);
+    }
     let failure = ledger
         .failure
         .clone()

@@ -20,8 +20,8 @@ pub(super) fn who_waits(processes: &[ProcessId], jobs: &Jobs) -> String {
     format!("{} wait{}", name_all(processes, jobs), if processes.len() == 1 { "s" } else { "" })
 }
 
-pub(super) fn fold_nodes(nodes: &[NodeId]) -> String {
-    fold("node", &nodes.iter().map(|node| node.0).collect::<Vec<_>>())
+pub(super) fn fold_nodes(links: &[NodeId], jobs: &Jobs) -> String {
+    fold("node", &sorted(links.iter().map(|&link| jobs.node_of_link(link).0).collect()))
 }
 
 pub(super) fn shorten(lines: impl ExactSizeIterator<Item = String>, what: &str) -> Vec<String> {

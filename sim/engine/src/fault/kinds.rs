@@ -44,6 +44,14 @@ impl std::ops::BitOr for FaultKinds {
     }
 }
 
+impl std::ops::BitAnd for FaultKinds {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
 impl<'a> FromIterator<&'a Kind> for FaultKinds {
     fn from_iter<I: IntoIterator<Item = &'a Kind>>(kinds: I) -> Self {
         let bit = |kind: &Kind| FAULT_KINDS.iter().position(|known| known.0 == kind.name());

@@ -58,6 +58,21 @@ pub(crate) enum Stray {
     Stammers,
 }
 
+impl Stray {
+    /// In the order of their discriminants.
+    pub const ALL: [Self; 4] = [Self::Closes, Self::Babbles, Self::Idles, Self::Stammers];
+
+    /// What it sends and leaves open; `None` if it closes.
+    pub fn greeting(self) -> Option<&'static [u8]> {
+        match self {
+            Self::Closes => None,
+            Self::Babbles => Some(b"GET / HTTP/1.0\r\n\r\n"),
+            Self::Idles => Some(b""),
+            Self::Stammers => Some(b"G"),
+        }
+    }
+}
+
 /// Which messages a fault acts on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Trigger {

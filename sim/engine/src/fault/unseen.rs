@@ -31,6 +31,11 @@ impl Kind {
             _ => false,
         }
     }
+
+    /// Whether that cannot be ruled out if nothing is known of what daemons say to each other.
+    pub fn may_be_unseen(&self, lane: Lane) -> bool {
+        lane.process().is_none() && matches!(self, Self::Duplicate | Self::Corrupt(..))
+    }
 }
 
 /// Whether the message that holds the byte `at` is valid, or unfinished. Its reader acts on it

@@ -9,6 +9,7 @@ use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::{Call, NodeId, ProcessId};
 
 use crate::Millis;
+use crate::fault::Stray;
 
 const SLOTS: u32 = u32::BITS;
 const PAGE: usize = 4096;
@@ -28,8 +29,8 @@ pub(crate) enum What {
     Die(Party),
     /// The event that this `hold` fault waits for has happened.
     Release(u32),
-    /// A stranger at the root's port sends the bytes, or with none, closes.
-    Stranger,
+    /// A stranger comes to the root's port, and to those of this process.
+    Stranger(Stray, Option<ProcessId>),
 }
 
 /// A lane's kind, and the number of its process or node.
@@ -63,7 +64,9 @@ impl What {
                 Party::Proxy(jobs.seat(p).node)
             }
             Self::Bytes(Lane::Down(node), _) | Self::Close(Lane::Down(node)) => Party::Proxy(node),
-            Self::Bytes(Lane::Up(_), _) | Self::Close(Lane::Up(_)) | Self::Stranger => Party::Root,
+            Self::Bytes(Lane::Up(_), _) | Self::Close(Lane::Up(_)) | Self::Stranger(..) => {
+                Party::Root
+            }
             Self::Die(party) => party,
             _ => Party::Process(self.process()?),
         })
@@ -82,7 +85,7 @@ impl What {
             Self::Die(Party::Proxy(node)) => (12, 0, node.0),
             Self::Die(Party::Root) => (13, 0, 0),
             Self::Release(fault) => (14, 0, fault),
-            Self::Stranger => (15, 0, 0),
+            Self::Stranger(stray, process) => (15, stray as u8, process.map_or(0, |p| p.0 + 1)),
         };
         kind | u64::from(call) << 8 | u64::from(id) << 16
     }
@@ -103,7 +106,10 @@ impl What {
             12 => Self::Die(Party::Proxy(node)),
             13 => Self::Die(Party::Root),
             14 => Self::Release(id),
-            _ => Self::Stranger,
+            _ => Self::Stranger(
+                Stray::ALL[usize::from((packed >> 8) as u8)],
+                id.checked_sub(1).map(ProcessId),
+            ),
         }
     }
 }

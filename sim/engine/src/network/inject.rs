@@ -9,7 +9,7 @@ use pmisim_proto::{Answer, Call, ProcessId, Reply, Request};
 use super::holds::Reason;
 use super::triggers::{Purpose, Triggers};
 use super::{Network, Resource, What};
-use crate::fault::{Kind, Strain, Stray, Target, Topic};
+use crate::fault::{Kind, Strain, Target, Topic};
 use crate::ranges::name;
 use crate::{Fault, Millis};
 
@@ -20,6 +20,8 @@ pub(crate) struct Injector<'a> {
     pub firings: Vec<Option<Firing>>,
     /// Whether a fault has done what no implementation could see.
     has_deceived: bool,
+    /// Whether the daemons are not ours, so that nothing is known of their messages.
+    pub has_opaque_links: bool,
     /// The worst that faults have done to each lane.
     pub damage: BTreeMap<Lane, Damage>,
     triggers: Triggers<'a>,
@@ -81,6 +83,7 @@ impl<'a> Injector<'a> {
             faults,
             firings: vec![None; faults.len()],
             has_deceived: false,
+            has_opaque_links: false,
             damage: BTreeMap::new(),
             triggers: Triggers::new(faults, watches_all),
             holding: vec![Some(Vec::new()); faults.len()],
@@ -152,7 +155,8 @@ impl Network<'_> {
                 self.touch(Resource::Holds, Use::Write);
             }
             self.apply(fault, lane, what, &mut parcel, jobs);
-            self.injector.has_deceived |= kind.is_unseen(lane, &parcel.bytes, parcel.changed);
+            self.injector.has_deceived |= kind.is_unseen(lane, &parcel.bytes, parcel.changed)
+                || self.injector.has_opaque_links && kind.may_be_unseen(lane);
         }
         let length = written.map_or(1, |_| parcel.bytes.len());
         note(&mut self.journal, parcel.copies as usize * length + usize::from(parcel.is_deadly));
@@ -212,12 +216,7 @@ impl Network<'_> {
                     self.holds.add(lane, Reason::Until(index));
                 }
             }
-            Kind::Stray(Stray::Idles) => {}
-            Kind::Stray(Stray::Closes) => self.do_at_once(What::Stranger, &[]),
-            Kind::Stray(Stray::Babbles) => {
-                self.do_at_once(What::Stranger, b"GET / HTTP/1.0\r\n\r\n")
-            }
-            Kind::Stray(Stray::Stammers) => self.do_at_once(What::Stranger, b"G"),
+            Kind::Stray(stray) => self.do_at_once(What::Stranger(stray, lane.process()), &[]),
             Kind::Drop => parcel.copies = 0,
             Kind::Duplicate => parcel.copies += u32::from(parcel.copies > 0),
             Kind::Truncate(at) => parcel.bytes.truncate(place(at, 1)),
@@ -325,12 +324,13 @@ impl Network<'_> {
 
 /// "the barrier request of rank 2".
 pub(crate) fn message_name(lane: Lane, call: Topic, jobs: &Jobs) -> String {
+    let node = |link| jobs.node_of_link(link);
     match lane {
         Lane::Request(process) | Lane::Reply(process) if call == Topic::Close => {
             format!("the close of the connection of {}", name(Party::Process(process), jobs))
         }
-        Lane::Up(node) | Lane::Down(node) if call == Topic::Close => {
-            format!("the close of the link of node {node}")
+        Lane::Up(link) | Lane::Down(link) if call == Topic::Close => {
+            format!("the close of the link of node {}", node(link))
         }
         Lane::Request(process) if call == Topic::EXIT => {
             format!("the news that {} had ended", name(Party::Process(process), jobs))
@@ -341,7 +341,7 @@ pub(crate) fn message_name(lane: Lane, call: Topic, jobs: &Jobs) -> String {
         Lane::Reply(process) => {
             format!("the {call} reply to {}", name(Party::Process(process), jobs))
         }
-        Lane::Up(node) => format!("the {call} message from node {node} to the root"),
-        Lane::Down(node) => format!("the {call} message from the root to node {node}"),
+        Lane::Up(link) => format!("the {call} message from node {} to the root", node(link)),
+        Lane::Down(link) => format!("the {call} message from the root to node {}", node(link)),
     }
 }

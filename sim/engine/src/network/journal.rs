@@ -54,7 +54,7 @@ impl Journal {
             Lane::Request(process) | Lane::Reply(process) => {
                 Link::Rank(jobs.seat(process).job, jobs.identity(process).rank.0)
             }
-            Lane::Up(node) | Lane::Down(node) => Link::Node(node),
+            Lane::Up(link) | Lane::Down(link) => Link::Node(jobs.node_of_link(link)),
         };
         let (after, nth, length) = (!lane.is_inward(), *count, length as u32);
         let site = Site { link, after, topic, nth, length, is_whole: true };

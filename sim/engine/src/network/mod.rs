@@ -17,7 +17,7 @@ use holds::Holds;
 pub(crate) use inject::{Damage, Injector, message_name};
 pub(crate) use journal::{Journal, Link, Site};
 use pmisim_proto::server::{Jobs, Lane, Use};
-use pmisim_proto::{Call, ProcessId};
+use pmisim_proto::{Call, NodeId, ProcessId};
 pub(crate) use walk::{Fork, NOT_DETERMINISTIC, Resource, Route, Step, Touch, Walk};
 
 use crate::fault::Topic;
@@ -81,6 +81,11 @@ impl<'a> Network<'a> {
     pub fn make_room(&mut self, processes: usize) {
         self.process_lanes.resize(processes, [0; 2]);
         self.ledger.records.resize(processes, Default::default());
+    }
+
+    /// Makes room for the link of a node's further proxy.
+    pub fn add_link(&mut self, link: NodeId) {
+        self.node_lanes.resize(self.node_lanes.len().max(link.index() + 1), [0; 2]);
     }
 
     #[inline]

@@ -114,7 +114,9 @@ impl<'a> Triggers<'a> {
                 let job = jobs.seat(process).job;
                 [Scope::Rank(job, jobs.identity(process).rank.0), Scope::Job(job)]
             }
-            Lane::Up(node) | Lane::Down(node) => [Scope::Node(node), Scope::Root],
+            Lane::Up(link) | Lane::Down(link) => {
+                [Scope::Node(jobs.node_of_link(link)), Scope::Root]
+            }
         };
         let mut hits = Vec::new();
         for &index in scopes.iter().filter_map(|scope| self.by_scope.get(scope)).flatten() {

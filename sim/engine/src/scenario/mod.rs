@@ -161,12 +161,12 @@ impl Scenario {
 
     /// Runs the steps.
     pub fn run(&self) -> Result<Outcome, InputError> {
-        Ok(self.cluster(None)?.run(&mut Interpreter::new(&self.script)))
+        Ok(self.cluster(None)?.run(&mut Interpreter::new(self)))
     }
 
     /// Runs the steps, and gives `tracer` a line for all that happens.
     pub fn trace(&self, mut tracer: impl FnMut(TraceEntry)) -> Result<Outcome, InputError> {
-        Ok(self.cluster(Some(&mut tracer))?.run(&mut Interpreter::new(&self.script)))
+        Ok(self.cluster(Some(&mut tracer))?.run(&mut Interpreter::new(self)))
     }
 
     /// Runs `main` as every rank, in place of the steps. An error ends the rank with status 1.
@@ -207,7 +207,7 @@ pub fn scripted(scenario: &Scenario) -> Result<impl Ranks, InputError> {
     if !scenario.has_steps() {
         return Err(InputError::new("the scenario has no steps"));
     }
-    Ok(Interpreter::new(&scenario.script))
+    Ok(Interpreter::new(scenario))
 }
 
 fn check_count(name: &str, count: i64) -> Result<(), InputError> {

@@ -10,7 +10,7 @@ mod template;
 
 use std::collections::BTreeMap;
 
-pub(crate) use interpreter::Interpreter;
+pub use interpreter::Interpreter;
 use pmisim_proto::Version;
 use step::Takers;
 pub(crate) use step::{Scope, Step};

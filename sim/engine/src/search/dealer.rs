@@ -67,6 +67,11 @@ impl Dealer {
         Self { rule, generator: Some(generator), ..Self::new(scenario) }
     }
 
+    /// Whether the ranks take steps.
+    pub fn is_scripted(&self) -> bool {
+        self.generator.is_some() || self.scenario.has_steps()
+    }
+
     /// How many seeds in a row are cheaper to play together.
     pub fn stride(&self) -> u64 {
         if self.generator.is_some() { Self::ROUND } else { 1 }

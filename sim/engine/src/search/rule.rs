@@ -18,7 +18,8 @@ pub struct Rule {
 pub enum Judgement {
     /// The rule holds.
     Fine,
-    /// A fault has done what no implementation could see, so nothing is asked of the run.
+    /// A fault has done what no implementation could see, or a real launcher has been spared
+    /// something, so nothing is asked of the run.
     Exempt,
     /// The rule is broken. The text is the same for all runs that break it for one reason.
     Broken(String),
@@ -42,7 +43,7 @@ impl Rule {
             && outcome.launcher_status.is_some_and(|status| status != 0);
         let has_aborted =
             has_ended && outcome.verdict == Verdict::Abort && outcome.summary == outcome.cause;
-        if outcome.strain.is_unseen {
+        if outcome.strain.is_unseen || outcome.is_withheld {
             Judgement::Exempt
         } else if outcome.verdict == Verdict::Pass
             || has_aborted && self.may_abort

@@ -74,9 +74,7 @@ pub(super) fn forms(name: &str, site: Site, at: u32) -> Vec<Kind> {
         "split" => vec![Kind::Split(at)],
         "merge" => vec![Kind::Merge],
         "stall" => vec![Kind::Stall(at, None), Kind::Stall(at, Some(100))],
-        "stray" => {
-            [Stray::Closes, Stray::Babbles, Stray::Idles, Stray::Stammers].map(Kind::Stray).into()
-        }
+        "stray" => Stray::ALL.map(Kind::Stray).into(),
         "disconnect" => vec![Kind::Disconnect],
         // A launcher that exits with 0 on a fault's order has no failure of its own to hide.
         "exit" if matches!(site.link, Link::Node(_)) => vec![Kind::End(Status::Exited(1))],

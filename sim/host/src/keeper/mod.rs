@@ -3,7 +3,6 @@
 //! pmisim cannot clean up after `SIGKILL`, so it never does. It closes its socket to the keeper,
 //! or the kernel does, and the keeper then ends every process and removes their shared memory.
 
-mod channel;
 mod serve;
 
 use std::ffi::OsString;
@@ -18,6 +17,8 @@ use pmisim_proto::{ProcessId, Status};
 use serde::{Deserialize, Serialize};
 pub use serve::keep;
 
+use crate::channel;
+
 /// What pmisim asks. Each order gets one [`Response`].
 #[derive(Debug, Serialize, Deserialize)]
 enum Order {
@@ -29,6 +30,8 @@ enum Order {
     Own(OsString, bool),
     /// Makes a private folder, which is removed in the end.
     Folder(OsString),
+    /// In the end, processes get `SIGTERM` and a moment before they are killed.
+    BeGentle,
 }
 
 /// A process id, a wait status or 0; or what went wrong.
@@ -117,6 +120,11 @@ impl Keeper {
 
     pub fn make_folder(&mut self, path: &Path) -> io::Result<()> {
         self.ask(&Order::Folder(path.into()), &[]).map(drop)
+    }
+
+    /// A launcher may have to give back what it has taken from a shared cluster.
+    pub fn be_gentle(&mut self) -> io::Result<()> {
+        self.ask(&Order::BeGentle, &[]).map(drop)
     }
 
     /// Ends every process and waits until that is done.

@@ -10,12 +10,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, dup2, fcntl_dupfd_cloexec, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
-use super::{Order, Recipe, Response, channel};
+use super::{Order, Recipe, Response};
+use crate::channel;
 use crate::segments::Segments;
 
 pub(super) const NAME: &CStr = c"pmi-keeper";
@@ -28,6 +30,9 @@ const PMI_FD: RawFd = 6;
 /// owner of each new one. It looks again after these milliseconds, as mapping a file raises no
 /// event.
 const LOOKS: [i64; 6] = [1, 1, 2, 4, 16, 64];
+
+const TICK: Duration = Duration::from_millis(10);
+const GENTLE_TICKS: u32 = 100;
 
 /// The keeper's whole life. Call it first thing in the process that
 /// [`Job::keeper`](crate::Job::keeper) starts, and exit when it returns.
@@ -44,8 +49,12 @@ pub fn keep() -> io::Result<()> {
         segments: Segments::new(),
         folders: Vec::new(),
         notices,
+        is_gentle: false,
     };
     let served = kept.serve(&socket);
+    if kept.is_gentle {
+        kept.take_leave();
+    }
     kept.sweep();
     kept.folders.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
     // pmisim may have died in the middle of an order.
@@ -65,6 +74,7 @@ struct Kept {
     segments: Segments,
     folders: Vec<OsString>,
     notices: File,
+    is_gentle: bool,
 }
 
 impl Kept {
@@ -145,6 +155,10 @@ impl Kept {
                 self.folders.push(path);
                 Ok(0)
             }
+            Order::BeGentle => {
+                self.is_gentle = true;
+                Ok(0)
+            }
             Order::Own(file, mapped) => {
                 self.segments.own(file.into(), mapped);
                 Ok(0)
@@ -162,6 +176,22 @@ impl Kept {
             }
         }
         Ok(())
+    }
+
+    /// Gives the processes time to end by themselves, and then after `SIGTERM`.
+    fn take_leave(&mut self) {
+        for tick in 0..3 * GENTLE_TICKS {
+            if tick == GENTLE_TICKS {
+                self.running
+                    .keys()
+                    .for_each(|&pid| _ = process::kill_process(id(pid), Signal::TERM));
+            }
+            _ = self.reap();
+            if self.running.is_empty() {
+                return;
+            }
+            std::thread::sleep(TICK);
+        }
     }
 
     /// Only unreaped children are signalled, so no id can have been reused. Their own children

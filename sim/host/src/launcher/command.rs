@@ -41,6 +41,10 @@ pub(super) fn host_name(node: NodeId) -> String {
     Ipv4Addr::from_bits(FIRST_HOST + node.0).to_string()
 }
 
+pub(super) fn node_named(host: &str) -> Option<NodeId> {
+    host.parse::<Ipv4Addr>().ok()?.to_bits().checked_sub(FIRST_HOST).map(NodeId)
+}
+
 impl Launcher {
     /// Takes the words of a command. With no placeholder, a Hydra gets pmisim's own arguments after
     /// them, and any other launcher `-n {n}`.

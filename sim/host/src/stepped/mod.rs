@@ -3,18 +3,15 @@
 //! The cluster owns every PMI link and delivers one thing at a time. A process's requests are read
 //! at once but admitted only at points that do not depend on timing: see [`settle`].
 
-mod kernel;
 mod rank;
 mod settle;
-mod snapshot;
-mod stderr;
 mod watch;
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicUsize;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pmisim_engine::{
     Activity, Cluster, Ending, Input, LastWords, Launch, Outcome, Port, Ranks, Setup, Tap,
@@ -22,11 +19,13 @@ use pmisim_engine::{
 };
 use pmisim_proto::{ProcessId, Status};
 use rank::Rank;
-use settle::Processes;
-use stderr::Stderr;
+pub(crate) use settle::Processes;
 
+use crate::drive::{Limits, drive};
 use crate::starter::{Program, Starter, here, unique_prefix};
-use crate::{Error, Job, PROVED};
+use crate::stderr::Stderr;
+use crate::tree::family;
+use crate::{Error, Job, kernel};
 
 const STILL_RUNNING: &str =
     "a healthy job that is busy in MPI looks the same, and needs a longer timeout";
@@ -56,68 +55,42 @@ pub struct Stepping<'a> {
 
 /// Runs a job in the order that its scenario's seed gives, under the scenario's faults.
 pub fn run<'a>(job: Job<'a>, stepping: Stepping<'a>) -> Result<Outcome, Error> {
-    let (mut starter, notices) = Starter::new(job.keeper, &job.programs, job.libraries)?;
-    starter.passes_input = stepping.printing != Printing::Dropped;
-    kernel::check(format!("/proc/{0}/task/{0}", starter.keeper.pid()).as_ref())?;
-    let mut processes = Processes::new(starter, notices, stepping.printing, stepping.interrupt);
+    let (scenario, hosts, limits) = (job.scenario, here(job.hosts.clone()), Limits::of(&stepping));
     let (apps, prefix) = (job.programs.iter().map(Program::app).collect(), unique_prefix());
-    let chooser = job.scenario.chooser();
-    let tracer = stepping.tracer.map(|tracer| tracer as _);
-    let mut cluster = Cluster::new(
-        job.scenario,
-        Setup { apps, hosts: here(job.hosts), prefix: &prefix, chooser, tracer },
-    );
-
-    let ending = drive(&mut cluster, &mut processes, stepping.timeout)?;
-    let orphans = if cluster.launcher_status() == Some(Status::SUCCESS) {
-        processes.orphans()
-    } else {
-        Vec::new()
-    };
-    processes.sweep();
-    let mut outcome = cluster.conclude(&processes, ending);
-    match outcome.verdict {
-        Verdict::Pass => check_pass(&processes.ranks, &orphans, &mut outcome),
-        Verdict::Unknown if !cluster.is_over() => outcome.remarks.push(STILL_RUNNING.to_owned()),
-        _ => {}
-    }
-    Ok(outcome)
+    let mut processes = Processes::start(job, stepping.printing, limits)?;
+    let (chooser, tracer) = (scenario.chooser(), stepping.tracer.map(|tracer| tracer as _));
+    let mut cluster =
+        Cluster::new(scenario, Setup { apps, hosts, prefix: &prefix, chooser, tracer });
+    let ending = drive(&mut cluster, &mut processes, None, limits)?;
+    Ok(processes.conclude(&cluster, ending))
 }
 
-fn drive(
-    cluster: &mut Cluster<'_>,
-    processes: &mut Processes<'_>,
-    timeout: Duration,
-) -> Result<Ending, Error> {
-    loop {
-        cluster.advance(None, processes);
-        if processes.is_interrupted()? {
-            return Ok(Ending::Limit("the run was interrupted".to_owned()));
-        }
-        if cluster.is_over() {
-            return Ok(PROVED);
-        }
-        processes.settle();
-        if processes.admit_all(true, &mut cluster.port()) || cluster.release() {
-            continue;
-        }
-        // Ranks that compute, sleep or spin in MPI may yet come back.
-        let quiet_since = Instant::now();
-        while !processes.has_news() && !processes.must_stop() {
-            if cluster.is_decided(processes) {
-                return Ok(PROVED);
-            } else if processes.are_blocked() {
-                if processes.flush(&mut cluster.port()) {
-                    break;
-                }
-                return Ok(Ending::Final("every process is blocked with no timer"));
-            } else if quiet_since.elapsed() >= timeout {
-                processes.describe();
-                return Ok(Ending::Limit(format!("no PMI event came for {timeout:?}")));
+impl<'a> Processes<'a> {
+    pub(crate) fn start(
+        job: Job<'_>,
+        printing: Printing,
+        limits: Limits<'a>,
+    ) -> Result<Self, Error> {
+        let (mut starter, notices) = Starter::new(job.keeper, &job.programs, job.libraries)?;
+        starter.passes_input = printing != Printing::Dropped;
+        kernel::check(format!("/proc/{0}/task/{0}", starter.keeper.pid()).as_ref())?;
+        Ok(Self::new(starter, notices, printing, limits))
+    }
+
+    /// Ends them all, and gives the verdict.
+    pub(crate) fn conclude(&mut self, cluster: &Cluster<'_>, ending: Ending) -> Outcome {
+        let has_passed = cluster.launcher_status() == Some(Status::SUCCESS);
+        let orphans = if has_passed { self.orphans() } else { Vec::new() };
+        self.sweep();
+        let mut outcome = cluster.conclude(self, ending);
+        match outcome.verdict {
+            Verdict::Pass => check_pass(&self.ranks, &orphans, &mut outcome),
+            Verdict::Unknown if !cluster.is_over() => {
+                outcome.remarks.push(STILL_RUNNING.to_owned())
             }
-            processes.run_on(timeout.saturating_sub(quiet_since.elapsed()));
+            _ => {}
         }
-        processes.renew_patience();
+        outcome
     }
 }
 
@@ -181,6 +154,11 @@ impl Ranks for Processes<'_> {
             Input::Wake(_) => unreachable!("real processes keep their own timers"),
         }
         self.follow(process, port);
+    }
+
+    fn knock(&mut self, process: ProcessId, greeting: Option<&[u8]>) {
+        let rank = self.rank(process);
+        family(rank.watch.pid).into_iter().for_each(|pid| rank.strangers.knock(pid, greeting));
     }
 
     fn kill(&mut self, process: ProcessId) -> Status {

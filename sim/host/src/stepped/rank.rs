@@ -7,9 +7,10 @@ use pmisim_engine::{Port, Tap, Verdict};
 use pmisim_proto::wire::{Frame, MAX_MESSAGE};
 use pmisim_proto::{Call, ProcessId, Request, Status};
 
-use super::stderr::Stderr;
 use super::watch::Watch;
 use crate::starter::Started;
+use crate::stderr::Stderr;
+use crate::strangers::Strangers;
 
 /// How many bytes of replies a process may leave unread.
 const MAX_UNREAD: usize = 16 << 20;
@@ -21,6 +22,7 @@ pub(super) struct Rank {
     pub tap: Tap,
     pub watch: Watch,
     pub variables: String,
+    pub strangers: Strangers,
     /// False once the cluster knows that it has ended.
     pub is_alive: bool,
     /// What the cluster has not been told yet: bytes, the end of them, and the exit.
@@ -41,6 +43,7 @@ impl Rank {
             tap,
             watch: Watch::new(started.pid),
             variables: started.variables,
+            strangers: Strangers::default(),
             is_alive: true,
             written: Vec::new(),
             has_closed: false,

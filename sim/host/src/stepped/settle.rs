@@ -6,7 +6,6 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, PipeReader, Read};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use pmisim_engine::{Activity, Port};
@@ -15,9 +14,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Printing;
 use super::rank::Rank;
-use super::snapshot::{Snapshot, has_mpi};
 use super::watch::Doing;
+use crate::Error;
+use crate::drive::{Limits, Lively};
 use crate::keeper::{Notice, read_notice};
+use crate::snapshot::{Snapshot, has_mpi};
 use crate::starter::Starter;
 use crate::tree::{children, family};
 
@@ -29,13 +30,13 @@ const QUIET_ROUNDS: u32 = 4;
 /// The time between checks on ranks that run on by themselves.
 const CHECK: Duration = Duration::from_millis(50);
 
-pub(super) struct Processes<'a> {
+pub(crate) struct Processes<'a> {
     pub starter: Starter,
     /// By process; `None` if it has not been started.
-    pub ranks: Vec<Option<Rank>>,
+    pub(super) ranks: Vec<Option<Rank>>,
     pub printing: Printing,
     notices: PipeReader,
-    interrupt: &'a AtomicUsize,
+    limits: Limits<'a>,
     broken: Option<io::Error>,
     /// Counts requests and exits as they are seen.
     arrivals: u64,
@@ -46,12 +47,12 @@ impl<'a> Processes<'a> {
         starter: Starter,
         notices: PipeReader,
         printing: Printing,
-        interrupt: &'a AtomicUsize,
+        limits: Limits<'a>,
     ) -> Self {
-        Self { starter, ranks: Vec::new(), printing, notices, interrupt, broken: None, arrivals: 0 }
+        Self { starter, ranks: Vec::new(), printing, notices, limits, broken: None, arrivals: 0 }
     }
 
-    pub fn rank(&mut self, process: ProcessId) -> &mut Rank {
+    pub(super) fn rank(&mut self, process: ProcessId) -> &mut Rank {
         self.ranks[process.index()].as_mut().expect("it was launched")
     }
 
@@ -62,13 +63,9 @@ impl<'a> Processes<'a> {
         })
     }
 
-    /// Fails if the keeper is lost. After that, or an interrupt, nothing here waits.
-    pub fn is_interrupted(&mut self) -> io::Result<bool> {
-        self.broken.take().map_or(Ok(self.must_stop()), Err)
-    }
-
-    pub fn must_stop(&self) -> bool {
-        self.broken.is_some() || self.interrupt.load(Ordering::Relaxed) != 0
+    /// Once the keeper is lost, or after an interrupt, nothing here waits.
+    fn must_stop(&self) -> bool {
+        self.broken.is_some() || self.limits.is_interrupted()
     }
 
     /// Waits up to `timeout` for any process to do something, and takes in what all have done.
@@ -222,26 +219,52 @@ impl<'a> Processes<'a> {
         self.live().any(|(_, rank)| rank.has_news())
     }
 
-    /// Lets all ranks run freely for a moment.
-    pub fn run_on(&mut self, limit: Duration) {
-        self.live().for_each(|(_, rank)| rank.watch.release());
-        self.gather(CHECK.min(limit));
-    }
-
-    /// Ranks often come back together, so one's return earns the others more time.
-    pub fn renew_patience(&mut self) {
+    fn renew_patience(&mut self) {
         self.live().for_each(|(_, rank)| rank.watch.renew_patience());
     }
 
-    /// Finds out afresh what each rank is doing.
-    pub fn describe(&mut self) {
+    /// For each process that outlives the ranks, whether it has loaded MPI.
+    pub fn orphans(&mut self) -> Vec<bool> {
+        if !children(self.starter.keeper.pid()).is_empty() {
+            // One that has only just been started needs a moment to load its libraries.
+            std::thread::sleep(CHECK);
+        }
+        family(self.starter.keeper.pid()).into_iter().skip(1).map(has_mpi).collect()
+    }
+
+    /// Ends all processes, and passes on the last that they wrote.
+    pub fn sweep(&mut self) {
+        self.starter.keeper.sweep();
+        self.ranks.iter_mut().flatten().for_each(|rank| rank.stderr.forward());
+    }
+}
+
+impl Lively for Processes<'_> {
+    fn catch_up(&mut self, port: &mut Port<'_, '_>) -> Result<bool, Error> {
+        self.settle();
+        self.broken.take().map_or_else(|| Ok(self.admit_all(true, port)), |error| Err(error.into()))
+    }
+
+    fn run_on(&mut self, limit: Duration) -> bool {
+        if !self.has_news() {
+            self.live().for_each(|(_, rank)| rank.watch.release());
+            self.gather(CHECK.min(limit));
+        }
+        let is_back = self.has_news() || self.must_stop();
+        // Ranks often come back together, so one's return earns the others more time.
+        if is_back {
+            self.renew_patience();
+        }
+        is_back
+    }
+
+    fn describe(&mut self) {
         self.renew_patience();
         self.settle();
     }
 
-    /// Whether every process sleeps with nothing to wake it. A timer can fire between two looks,
-    /// so three must agree, with no CPU time used in between.
-    pub fn are_blocked(&mut self) -> bool {
+    /// A timer can fire between two looks, so three must agree, with no CPU time used in between.
+    fn are_blocked(&mut self) -> bool {
         let mut first = None;
         for _ in 0..3 {
             let awaits_reply = |rank: &Rank| {
@@ -266,25 +289,9 @@ impl<'a> Processes<'a> {
         !self.has_news()
     }
 
-    /// Admits the halves of requests that blocked ranks have written, and says if there were any.
-    pub fn flush(&mut self, port: &mut Port<'_, '_>) -> bool {
+    fn flush(&mut self, port: &mut Port<'_, '_>) -> bool {
         let unfinished = self.live().filter(|(_, rank)| !rank.tap.unfinished().is_empty());
         unfinished.map(|(process, rank)| rank.tap.flush(process, port)).count() > 0
-    }
-
-    /// For each process that outlives the ranks, whether it has loaded MPI.
-    pub fn orphans(&mut self) -> Vec<bool> {
-        if !children(self.starter.keeper.pid()).is_empty() {
-            // One that has only just been started needs a moment to load its libraries.
-            std::thread::sleep(CHECK);
-        }
-        family(self.starter.keeper.pid()).into_iter().skip(1).map(has_mpi).collect()
-    }
-
-    /// Ends all processes, and passes on the last that they wrote.
-    pub fn sweep(&mut self) {
-        self.starter.keeper.sweep();
-        self.ranks.iter_mut().flatten().for_each(|rank| rank.stderr.forward());
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use pmisim_engine::Activity;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::snapshot::{Code, Snapshot, Stand, Thread, code_map, has_mpi};
+use crate::snapshot::{Code, Snapshot, Stand, Thread, code_map, has_mpi};
 
 /// CPU time with a still fingerprint after which a rank is stopped to see where it is.
 const BUDGET_NANOS: u64 = 2_000_000;

@@ -122,7 +122,7 @@ impl Campaign {
         Self { folder: Some(folder.into()), resumes: false, ..self }
     }
 
-    /// Says that runs start real programs, so shrinking makes few. `fingerprint` tells those
+    /// Says that runs start real processes, so shrinking makes few. `fingerprint` tells those
     /// programs from others, so that no folder mixes the results of two builds. As that cannot
     /// cover all that they load, a finished campaign starts again.
     pub fn real(mut self, fingerprint: &[u8]) -> Self {
@@ -187,7 +187,11 @@ impl Campaign {
     }
 
     pub(super) fn effort(&self) -> Effort {
-        if self.is_real { Effort::REAL } else { Effort::SIMULATED }
+        match (self.is_real, self.dealer.is_scripted()) {
+            (false, _) => Effort::SIMULATED,
+            (true, true) => Effort::LAUNCHED,
+            (true, false) => Effort::REAL,
+        }
     }
 
     pub(super) fn identity(&self) -> Identity {

@@ -36,6 +36,9 @@ pub struct Finding {
     pub is_shrunk: bool,
     /// When it fails.
     pub recurs: Recurs,
+    /// If its seed has not always repeated it: in how many reruns it has failed, and of how many.
+    #[serde(default)]
+    pub rate: Option<(u64, u64)>,
     /// Keeps its file apart from those of other causes, and of other searches in the same folder.
     pub(super) id: u32,
     /// Where it has been written.
@@ -72,12 +75,14 @@ impl Finding {
             scenario,
             is_shrunk,
             recurs,
+            rate: None,
             id,
             file,
         }
     }
 
     pub(super) fn shrink_to(&mut self, shrunk: Shrunk) {
+        self.rate = shrunk.rate;
         (self.summary, self.scenario, self.recurs) = describe(shrunk);
         self.is_shrunk = true;
     }
@@ -93,7 +98,7 @@ impl Finding {
     }
 }
 
-fn describe(Shrunk { mut scenario, outcome, recurs }: Shrunk) -> (String, String, Recurs) {
+fn describe(Shrunk { mut scenario, outcome, recurs, .. }: Shrunk) -> (String, String, Recurs) {
     // What a real program says can hold paths of this machine.
     scenario.about = if scenario.has_steps() { outcome.summary.clone() } else { String::new() };
     (outcome.summary, scenario.to_toml().0, recurs)
@@ -130,10 +135,13 @@ impl fmt::Display for Finding {
                 self.recurs == Recurs::WithItsSeed,
                 "it needs its seed, so only this version repeats it",
             ),
-            (self.recurs == Recurs::Never, "it has not failed again"),
+            (self.recurs == Recurs::Never && self.rate.is_none(), "it has not failed again"),
         ];
         for (_, note) in notes.iter().filter(|note| note.0) {
             writeln!(f, "     note: {note}")?;
+        }
+        if let Some((failed, reruns)) = self.rate {
+            writeln!(f, "     note: it has recurred in {failed} of {reruns} reruns")?;
         }
         match &self.file {
             Some(file) => write!(f, "     file: {}", printable(&file.to_string_lossy())),

@@ -161,17 +161,18 @@ impl Facts<'_> {
 }
 
 impl Jobs {
-    /// The variables that the launcher gives a process, `PMI_FD` aside.
+    /// The variables that the model's launcher gives a process, `PMI_FD` aside.
     pub fn variables<'s>(
         &self,
         process: ProcessId,
         settings: &'s Settings,
     ) -> Vec<(&'s str, String)> {
         let (facts, mut buffer) = (Facts { settings, jobs: self, process }, Vec::new());
-        let variables = settings.variables.0.iter().filter_map(|variable| {
-            let value = String::from_utf8_lossy(facts.expand(&variable.value, &mut buffer)?);
-            Some((variable.name.as_str(), value.into_owned()))
-        });
+        let variables =
+            settings.variables.0.iter().filter(|_| !self.is_observed()).filter_map(|variable| {
+                let value = String::from_utf8_lossy(facts.expand(&variable.value, &mut buffer)?);
+                Some((variable.name.as_str(), value.into_owned()))
+            });
         variables.collect()
     }
 }

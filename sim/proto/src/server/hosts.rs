@@ -73,6 +73,11 @@ impl Hosts {
         self.count
     }
 
+    /// The slots of each node, in the order of dealing.
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        self.turns.iter().map(|turn| turn.1)
+    }
+
     /// The node of each rank of a job. The info keys `host` and `hosts` are hints, so names that
     /// the cluster lacks are passed over.
     pub(super) fn place(&mut self, apps: &[App], placement: Placement) -> Vec<NodeId> {

@@ -31,6 +31,14 @@ impl Lane {
         }
     }
 
+    /// The process whose link it is, unless it is a proxy's.
+    pub fn process(self) -> Option<ProcessId> {
+        match self {
+            Self::Request(process) | Self::Reply(process) => Some(process),
+            Self::Up(_) | Self::Down(_) => None,
+        }
+    }
+
     /// Whether it leads towards the root.
     pub fn is_inward(self) -> bool {
         matches!(self, Self::Request(_) | Self::Up(_))

@@ -34,6 +34,8 @@ pub enum Awaited {
     Root(String),
     /// Nothing: the server has passed over the request, for this reason.
     Ignored(String),
+    /// Nothing that can be seen: a launcher that is not ours does not answer, as this says.
+    Launcher(String),
     /// A put from one of these processes, as the root holds the get for this reason.
     Put(Vec<ProcessId>, String),
 }

@@ -19,10 +19,10 @@ use super::step::{Action, Company, Framing, Repeat, Step, Takers};
 use super::template::Facts;
 use crate::caller::{Caller, Flight, Inbox, Link, LooseEnds, Reader, Turn};
 use crate::network::Resource;
-use crate::{Activity, Input, Launch, Port, Ranks, Verdict, printable};
+use crate::{Activity, Input, Launch, Port, Ranks, Scenario, Verdict, printable};
 
 /// Plays every rank from one script.
-pub(crate) struct Interpreter<'s> {
+pub struct Interpreter<'s> {
     processes: Vec<Option<(Inbox, Process)>>,
     out: Vec<u8>,
     loose_ends: LooseEnds,
@@ -45,7 +45,9 @@ struct Run<'r, 's, 'p, 'a> {
 }
 
 impl<'s> Interpreter<'s> {
-    pub fn new(script: &'s Script) -> Self {
+    /// Ranks that take the scenario's steps.
+    pub fn new(scenario: &'s Scenario) -> Self {
+        let script = &scenario.script;
         let steps = || script.programs.iter().flat_map(|program| &program.steps);
         let shared = Shared {
             script,

@@ -27,13 +27,17 @@ pub struct Effort {
     /// Seeds that must all fail before a scenario is said to need none.
     proof: u64,
     runs: u64,
+    /// Runs of one seed that show whether it repeats.
+    reruns: u64,
 }
 
 impl Effort {
     /// For runs that take microseconds.
-    pub const SIMULATED: Self = Self { tries: 192, proof: 1000, runs: 200_000 };
-    /// For runs that start processes.
-    pub const REAL: Self = Self { tries: 3, proof: 6, runs: 200 };
+    pub const SIMULATED: Self = Self { tries: 192, proof: 1000, runs: 200_000, reruns: 1 };
+    /// For scripted ranks under a real launcher.
+    pub const LAUNCHED: Self = Self { tries: 6, proof: 20, runs: 600, reruns: 10 };
+    /// For real programs.
+    pub const REAL: Self = Self { tries: 3, proof: 6, runs: 200, reruns: 6 };
 }
 
 /// When a finding's scenario fails.
@@ -45,6 +49,8 @@ pub enum Recurs {
     Always,
     /// Under its own seed and schedule, which hold for this version of pmisim only.
     WithItsSeed,
+    /// Only in some runs of its own seed, as real processes have raced.
+    Sometimes,
     /// It has not failed again.
     Never,
 }
@@ -58,6 +64,8 @@ pub struct Shrunk {
     pub outcome: Outcome,
     /// When it does.
     pub recurs: Recurs,
+    /// If its seed has not always repeated it: in how many reruns it has failed, and of how many.
+    pub rate: Option<(u64, u64)>,
 }
 
 struct Shrinker<'r> {
@@ -104,7 +112,7 @@ impl Catch {
         let recurs = if steering.is_seeded() { Recurs::WithItsSeed } else { Recurs::Never };
         self.scenario.expect =
             order::expectation(&self.outcome, [&self.outcome.summary].into_iter());
-        Shrunk { scenario: self.scenario, outcome: self.outcome, recurs }
+        Shrunk { scenario: self.scenario, outcome: self.outcome, recurs, rate: None }
     }
 }
 
@@ -119,15 +127,20 @@ fn correct_model(scenario: &Scenario) -> Model {
 }
 
 /// The `nth` of a fixed series of orders.
-fn set_order(scenario: &mut Scenario, nth: u64) {
+pub(super) fn set_order(scenario: &mut Scenario, nth: u64) {
     (scenario.seed, scenario.schedule) = (nth / 3, Schedule::ALL[(nth % 3) as usize].1);
 }
 
 impl Shrinker<'_> {
-    fn spend(&self, run: impl FnOnce() -> Result<Outcome, InputError>) -> Option<Outcome> {
+    /// Makes a run that counts as this many.
+    fn spend(
+        &self,
+        cost: u64,
+        run: impl FnOnce() -> Result<Outcome, InputError>,
+    ) -> Option<Outcome> {
         let outcome = (!self.is_spent()).then(run)?.ok();
         let more = outcome.as_ref().map_or(0, |outcome| outcome.steps);
-        self.spent.update(|(runs, steps)| (runs + 1, steps + more));
+        self.spent.update(|(runs, steps)| (runs + cost, steps + more));
         outcome
     }
 
@@ -138,7 +151,7 @@ impl Shrinker<'_> {
 
     /// The outcome, if the run fails for the reason in question.
     fn fails(&self, scenario: &Scenario) -> Option<Outcome> {
-        let outcome = self.spend(|| (self.run)(scenario))?;
+        let outcome = self.spend(1, || (self.run)(scenario))?;
         (self.rule.breach(scenario, &outcome) == self.signature).then_some(outcome)
     }
 
@@ -154,7 +167,8 @@ impl Shrinker<'_> {
         let mut scenario = Scenario { model, faults, steering, ..scenario.clone() };
         let mut passes = (0..CONTROL_ORDERS).map(|nth| {
             set_order(&mut scenario, nth);
-            let outcome = self.spend(|| scenario.run());
+            // These are simulated even if the others are not, so only their events count.
+            let outcome = self.spend(0, || scenario.run());
             outcome.is_some_and(|outcome| self.rule.breach(&scenario, &outcome).is_none())
         });
         if control.always { passes.all(|passes| passes) } else { passes.any(|passes| passes) }

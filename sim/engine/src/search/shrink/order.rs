@@ -122,14 +122,18 @@ impl Shrinker<'_> {
         }
         let outcome = last.expect("a proof has a seed");
         scenario.expect = expectation(&outcome, summaries.iter());
-        Ok(Shrunk { scenario, outcome, recurs: Recurs::Always })
+        Ok(Shrunk { scenario, outcome, recurs: Recurs::Always, rate: None })
     }
 
     /// Choices that came from no seed cannot be saved, so it looks for one that fails with `whole`.
     fn keep_seed(self, mut whole: Scenario) -> Shrunk {
         self.spent.take();
-        if self.best.scenario.steering.is_seeded() && self.fails(&self.best.scenario).is_some() {
-            return self.best.unshrunk();
+        let reruns = if self.best.scenario.steering.is_seeded() { self.effort.reruns } else { 0 };
+        let failed = (0..reruns).filter_map(|_| self.fails(&self.best.scenario)).count() as u64;
+        let rate = (failed < reruns).then_some((failed, reruns));
+        if failed > 0 {
+            let recurs = if rate.is_some() { Recurs::Sometimes } else { Recurs::WithItsSeed };
+            return Shrunk { recurs, rate, ..self.best.unshrunk() };
         }
         let outcome = (0..self.effort.tries).find_map(|nth| {
             set_order(&mut whole, nth);
@@ -137,7 +141,7 @@ impl Shrinker<'_> {
         });
         match outcome {
             Some(outcome) => Catch { scenario: whole, outcome, ..self.best }.unshrunk(),
-            None => Shrunk { recurs: Recurs::Never, ..self.best.unshrunk() },
+            None => Shrunk { recurs: Recurs::Never, rate, ..self.best.unshrunk() },
         }
     }
 }

@@ -11,7 +11,7 @@ use pmisim_proto::server::MAX_PROCESSES;
 use crate::problem::{Problem, Source};
 
 /// Each of these overrides the scenario's key of the same name.
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Job")]
 pub struct JobFlags {
     /// The number of ranks
@@ -35,13 +35,23 @@ pub struct JobFlags {
     /// How a seed becomes an order: random, pct or starve [default: random; for `fuzz`, all three]
     #[arg(long, value_name = "NAME")]
     pub schedule: Option<Schedule>,
+    /// A real launcher in place of the model's server: a Hydra mpiexec, or a command line with {n},
+    /// {nodes}, {ppn} or {hosts}. For `matrix`, each is a column
+    #[arg(long, value_name = "CMD")]
+    pub launcher: Vec<String>,
+    /// Hold each run of the launcher against this model; a difference is `wrong`
+    #[arg(long, value_name = "NAME|FILE", requires = "launcher", conflicts_with = "model")]
+    pub against: Option<String>,
+    /// Allow what could harm the launcher's daemons, even if pmisim has not started them
+    #[arg(long, requires = "launcher")]
+    pub disruptive: bool,
     /// Set a variable for every rank
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     pub env: Vec<(String, String)>,
     /// The verdict that gives exit status 0 [default: pass]
     #[arg(long, value_name = "VERDICT")]
     pub expect: Option<Verdict>,
-    /// For `run`, how long real ranks may go without a PMI event [default: 60s]; for `mpiexec`, how
+    /// For `run`, how long real processes may go without a PMI event [default: 60s]; for `mpiexec`, how
     /// long the job may take
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -66,7 +76,7 @@ impl JobFlags {
         if self.nodes.is_some() || self.ppn.is_some() {
             (scenario.nodes, scenario.ppn) = (self.nodes, self.ppn);
         }
-        if let Some(name) = &self.model {
+        if let Some(name) = self.model.as_ref().or(self.against.as_ref()) {
             scenario.model = crate::model::load(name)?;
         }
         for (name, value) in &self.set {
@@ -101,9 +111,19 @@ impl JobFlags {
             .chain(self.fault.iter().map(|spec| ("--fault", spec.clone())))
             .chain(self.schedule.map(|schedule| ("--schedule", schedule.to_string())))
             .chain(self.env.iter().map(|(name, value)| ("--env", format!("{name}={value}"))))
+            .chain(self.launcher.iter().map(|command| ("--launcher", command.clone())))
+            .chain(self.against.clone().map(|model| ("--against", model)))
             .chain(self.expect.map(|verdict| ("--expect", verdict.to_string())))
             .chain(self.timeout.map(|timeout| ("--timeout", format!("{timeout:?}"))));
-        flags.flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
+        let words = flags.flat_map(|(flag, value)| [flag.to_owned(), value]);
+        words.chain(self.disruptive.then(|| "--disruptive".to_owned())).collect()
+    }
+
+    /// For the commands that only a model can serve.
+    pub fn refuse_launcher(&self, command: &str) -> Result<(), Problem> {
+        let problem = Problem::usage(format_args!("`{command}` takes no `--launcher`"));
+        let problem = problem.help("`run`, `fuzz`, `matrix` and `probe` do");
+        if self.launcher.is_empty() { Ok(()) } else { Err(problem) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod interrupt;
 mod job;
+mod launcher;
 mod library;
 mod list;
 mod matrix;
@@ -52,6 +53,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    pmisim_host::be_stub_if_named();
     let mut words: Vec<OsString> = std::env::args_os().collect();
     let cli = Cli::command();
     if let Some(command) = words.get(1).and_then(|name| cli.find_subcommand(name)) {

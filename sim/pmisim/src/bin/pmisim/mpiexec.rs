@@ -42,6 +42,7 @@ fn host(word: &str) -> Result<(String, u32), &'static str> {
 }
 
 pub fn run(mut args: Args) -> Result<u8, Problem> {
+    args.job.refuse_launcher("mpiexec")?;
     if args.job.expect.is_some() {
         return Err(Problem::usage(
             "`mpiexec` exits as the launcher would, so it takes no `--expect`",

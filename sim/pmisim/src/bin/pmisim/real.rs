@@ -66,6 +66,9 @@ impl From<Error> for Problem {
             Error::Kernel(_) => Self::cannot_run(error).help(
                 "`pmisim mpiexec` runs programs without a seeded order, and needs none of this",
             ),
+            Error::Launcher(_, ref words) if !words.is_empty() => {
+                Self::cannot_run(format_args!("{error}; it said: {}", words.join(" / ")))
+            }
             _ => Self::cannot_run(error),
         }
     }

@@ -1,4 +1,4 @@
-//! `pmisim matrix`: runs each row of scenario and variations under each model.
+//! `pmisim matrix`: runs each row of scenario and variations under each model or launcher.
 
 mod output;
 
@@ -53,9 +53,22 @@ struct Row<'a> {
     choices: Vec<(&'a str, &'a str)>,
 }
 
+/// With neither, each scenario's own model.
+#[derive(Clone, Copy, Default)]
+struct Column<'a> {
+    model: Option<&'a str>,
+    launcher: Option<&'a str>,
+}
+
+impl<'a> Column<'a> {
+    fn name(self) -> Option<&'a str> {
+        self.model.or(self.launcher)
+    }
+}
+
 struct Cell<'a> {
     row: &'a Row<'a>,
-    model: Option<&'a str>,
+    column: Column<'a>,
     time: Duration,
     /// The last run, or why there was none.
     result: Result<Run, String>,
@@ -71,8 +84,8 @@ struct Run {
 }
 
 pub fn run(args: &Args) -> Result<u8, Problem> {
-    let models = args.models()?;
-    let rows = args.rows(models.len())?;
+    let columns = args.columns()?;
+    let rows = args.rows(columns.len())?;
     if let Some(path) = args
         .junit
         .as_ref()
@@ -85,17 +98,17 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
     let create = |path| std::fs::File::create(path).map_err(|error| cannot_write(path, &error));
     let junit = args.junit.as_deref().map(create).transpose()?;
 
-    let places = rows.iter().flat_map(|row| models.iter().map(move |&model| (row, model)));
+    let places = rows.iter().flat_map(|row| columns.iter().map(move |&column| (row, column)));
     let cells: Vec<_> = places
         .take_while(|_| interrupt::signal().is_none())
-        .map(|(row, model)| {
+        .map(|(row, column)| {
             let start = Instant::now();
-            let result = args.run_cell(row, model).map_err(|problem| problem.to_string());
-            Cell { row, model, time: start.elapsed(), result }
+            let result = args.run_cell(row, column).map_err(|problem| problem.to_string());
+            Cell { row, column, time: start.elapsed(), result }
         })
         .collect();
 
-    let text = if args.json { output::json(&cells) } else { output::table(&cells, &models) };
+    let text = if args.json { output::json(&cells) } else { output::table(&cells, &columns) };
     _ = writeln!(std::io::stdout(), "{text}");
     if let Some((mut file, path)) = junit.zip(args.junit.as_ref()) {
         file.write_all(output::junit(&cells).as_bytes())
@@ -107,7 +120,7 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
 
 impl Args {
     /// Each is checked here, so that a mistake is not repeated in every cell.
-    fn models(&self) -> Result<Vec<Option<&str>>, Problem> {
+    fn columns(&self) -> Result<Vec<Column<'_>>, Problem> {
         let mut models = Vec::new();
         for name in self.models.iter().chain(&self.job.model).map(|name| name.trim()) {
             if name.eq_ignore_ascii_case("all") {
@@ -119,7 +132,11 @@ impl Args {
                 models.push(Some(name));
             }
         }
-        Ok(if models.is_empty() { vec![None] } else { models })
+        let models = models.into_iter().map(|model| Column { model, launcher: None });
+        let launchers = self.job.launcher.iter();
+        let launchers = launchers.map(|command| Column { model: None, launcher: Some(command) });
+        let columns: Vec<_> = models.chain(launchers).collect();
+        Ok(if columns.is_empty() { vec![Column::default()] } else { columns })
     }
 
     fn rows(&self, columns: usize) -> Result<Vec<Row<'_>>, Problem> {
@@ -163,8 +180,12 @@ impl Args {
         Ok(rows)
     }
 
-    fn run_cell(&self, row: &Row<'_>, model: Option<&str>) -> Result<Run, Problem> {
-        let mut job = JobFlags { model: model.map(str::to_owned), ..self.job.clone() };
+    fn run_cell(&self, row: &Row<'_>, column: Column<'_>) -> Result<Run, Problem> {
+        let mut job = JobFlags { model: column.model.map(str::to_owned), ..self.job.clone() };
+        job.launcher = Vec::from_iter(column.launcher.map(str::to_owned));
+        if job.launcher.is_empty() {
+            (job.against, job.disruptive) = (None, false);
+        }
         for &(name, value) in &row.choices {
             let flags = if is_variable(name) { &mut job.env } else { &mut job.set };
             flags.push((name.to_owned(), value.to_owned()));

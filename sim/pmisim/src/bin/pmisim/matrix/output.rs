@@ -9,20 +9,20 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde_json::{Map, Value, json};
 use tabwriter::TabWriter;
 
-use super::{Cell, Row};
+use super::{Cell, Column, Row};
 use crate::problem::NO_VERDICT;
 
 /// The table, then the report of each cell that did not end as expected.
-pub fn table(cells: &[Cell<'_>], models: &[Option<&str>]) -> String {
-    let header = models.iter().map(|model| printable(model.unwrap_or("verdict")));
+pub fn table(cells: &[Cell<'_>], columns: &[Column<'_>]) -> String {
+    let header = columns.iter().map(|column| printable(column.name().unwrap_or("verdict")));
     let mut lines = vec![[String::new()].into_iter().chain(header).collect::<Vec<_>>()];
-    for row in cells.chunks(models.len()) {
+    for row in cells.chunks(columns.len()) {
         lines.push([row[0].row.name()].into_iter().chain(row.iter().map(Cell::word)).collect());
     }
     // The longer side runs down the screen.
-    if models.len() > lines.len() {
+    if columns.len() > lines.len() {
         let column = |at| lines.iter().filter_map(|line| line.get(at).cloned()).collect();
-        lines = (0..=models.len()).map(column).collect();
+        lines = (0..=columns.len()).map(column).collect();
     }
     let mut table = TabWriter::new(Vec::new());
     lines.iter().for_each(|line| _ = writeln!(table, "{}", line.join("\t")));
@@ -52,7 +52,8 @@ pub fn json(cells: &[Cell<'_>]) -> String {
         };
         let choices = cell.row.choices.iter().map(|&(name, value)| (name.to_owned(), value.into()));
         object["scenario"] = cell.row.scenario.into();
-        object["model"] = cell.model.into();
+        object["model"] = cell.column.model.into();
+        object["launcher"] = cell.column.launcher.into();
         object["vary"] = choices.collect::<Map<_, Value>>().into();
         object
     };
@@ -96,8 +97,8 @@ impl Row<'_> {
 
 impl Cell<'_> {
     fn name(&self) -> String {
-        let model = self.model.map(|model| format!(" under {}", printable(model)));
-        self.row.name() + &model.unwrap_or_default()
+        let column = self.column.name().map(|name| format!(" under {}", printable(name)));
+        self.row.name() + &column.unwrap_or_default()
     }
 
     fn word(&self) -> String {

@@ -55,6 +55,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8, Problem> {
+    args.job.refuse_launcher("explore")?;
     if !args.programs.is_empty() || args.job.timeout.is_some() {
         return Err(Problem::usage("`explore` runs no real program").help("`pmisim fuzz` does"));
     } else if args.job.schedule.is_some() {

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use pmisim::search::{Campaign, FaultKinds, Report};
-use pmisim::{InputError, Scenario, Verdict};
+use pmisim::{InputError, Scenario, Verdict, Version};
 use pmisim_engine::{parse_duration, printable};
 use pmisim_host::Printing;
 
 use super::{DEFAULT_FOLDER, note_missing, print, report_json, status};
 use crate::interrupt;
 use crate::job::JobFlags;
+use crate::launcher::UnderTest;
 use crate::plan::Plan;
 use crate::problem::Problem;
 
@@ -37,8 +38,9 @@ pub struct Args {
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
     /// The faults that seeds pick from: none, legal, all, or kinds from `pmisim list faults`
-    #[arg(long, value_name = "KIND,...", default_value = "legal")]
-    inject: FaultKinds,
+    /// [default: legal; with --against, none]
+    #[arg(long, value_name = "KIND,...")]
+    inject: Option<FaultKinds>,
     /// Fatal faults to inject too, under which the job must pass all the same
     #[arg(long, value_name = "KIND,...", default_value = "none")]
     survive: FaultKinds,
@@ -70,10 +72,12 @@ fn shard(word: &str) -> Result<(u64, u64), &'static str> {
 pub fn run(args: &Args) -> Result<u8, Problem> {
     let mut plan = Plan::new(args.scenario.as_deref(), &args.job, &args.programs)?;
     plan.scenario.seed = args.seed.unwrap_or(plan.scenario.seed);
-    let campaign = args.campaign(&plan);
+    let inject = args.fit_to_launcher(&mut plan)?;
+    let campaign = args.campaign(&plan, inject);
     if plan.is_real() { interrupt::watch().map(drop) } else { interrupt::watch_impatiently() }?;
 
-    let (is_first, obstacle) = (AtomicBool::new(true), OnceLock::new());
+    let is_first = AtomicBool::new(!args.makes_up_jobs(&plan));
+    let obstacle = OnceLock::new();
     let run = |scenario: &Scenario| {
         if !plan.is_real() {
             return scenario.run();
@@ -84,7 +88,9 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
                 if is_first.swap(false, Ordering::Relaxed)
                     && outcome.verdict == Verdict::Unknown =>
             {
-                Problem::cannot_run(outcome.summary)
+                let problem =
+                    if outcome.is_withheld { Problem::usage } else { Problem::cannot_run };
+                problem(outcome.summary)
             }
             Ok(outcome) => return Ok(outcome),
             Err(problem) => problem,
@@ -116,13 +122,44 @@ pub fn run(args: &Args) -> Result<u8, Problem> {
 }
 
 impl Args {
-    fn campaign(&self, plan: &Plan) -> Campaign {
-        let mut campaign = match (&self.scenario, plan.is_real()) {
-            (_, true) => Campaign::new(&plan.scenario).real(&plan.fingerprint()),
-            (Some(_), false) => Campaign::new(&plan.scenario),
-            (None, false) => Campaign::generated(&self.template(&plan.scenario)),
+    fn makes_up_jobs(&self, plan: &Plan) -> bool {
+        self.scenario.is_none() && !plan.has_program()
+    }
+
+    /// Asks a real launcher which versions it speaks, if jobs are to be made up for it, and returns
+    /// the kinds of fault to inject.
+    fn fit_to_launcher(&self, plan: &mut Plan) -> Result<FaultKinds, Problem> {
+        let is_compared = plan.launcher.as_ref().is_some_and(UnderTest::is_compared);
+        let default = if is_compared { FaultKinds::NONE } else { FaultKinds::LEGAL };
+        let wanted = self.inject.unwrap_or(default) | self.survive;
+        let Some(launcher) = &plan.launcher else { return Ok(wanted) };
+        let greet = |version| launcher.greet(version, plan.stepping(Printing::Dropped)?);
+        let allowed = wanted & greet(Version::V1_1)?.1.allowed();
+        if allowed != wanted {
+            let text = "pmisim has not started the launcher's daemons, so without --disruptive";
+            _ = writeln!(std::io::stderr(), "note: {text} it injects only: {allowed}");
+        }
+        if self.makes_up_jobs(plan) && !is_compared && self.job.model.is_none() {
+            let mut versions = plan.scenario.model.settings.versions.0.clone();
+            versions.retain(|&version| greet(version).is_ok_and(|greeted| greeted.0));
+            interrupt::die_of_signal();
+            if versions.is_empty() {
+                return Err(Problem::cannot_run("the launcher accepts no version of PMI"));
+            }
+            plan.scenario.model.settings.versions.0 = versions;
+        }
+        Ok(allowed)
+    }
+
+    fn campaign(&self, plan: &Plan, inject: FaultKinds) -> Campaign {
+        let mut campaign = match self.makes_up_jobs(plan) {
+            true => Campaign::generated(&self.template(&plan.scenario)),
+            false => Campaign::new(&plan.scenario),
         };
-        campaign = campaign.inject(self.inject | self.survive).survive(self.survive);
+        if plan.is_real() {
+            campaign = campaign.real(&plan.fingerprint());
+        }
+        campaign = campaign.inject(inject).survive(self.survive);
         campaign = self.seeds.into_iter().fold(campaign, Campaign::seeds);
         campaign = self.time.into_iter().fold(campaign, Campaign::time);
         campaign = self.jobs.into_iter().fold(campaign, Campaign::jobs);

@@ -1,4 +1,4 @@
-//! A rank's standard error: passed on, and its end kept for the report.
+//! A process's standard error: passed on, and its end kept for the report.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, Read, Write};
@@ -12,7 +12,7 @@ const SEARCHED_LINES: usize = 40;
 const LINE_WIDTH: usize = 240;
 
 #[derive(Debug)]
-pub(super) struct Stderr {
+pub(crate) struct Stderr {
     pub pipe: Option<PipeReader>,
     passes_on: bool,
     kept: VecDeque<u8>,
@@ -40,25 +40,51 @@ impl Stderr {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.kept.is_empty()
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&Vec::from(self.kept.clone())).into_owned()
+    }
+
+    /// A daemon's first complaint; each caller up its stack then adds one. The words lose their
+    /// sender's label and the run's `folder`, which differ from machine to machine.
+    pub fn first_words(&self, folder: &str) -> LastWords {
+        let text = self.text().replace(folder, "<dir>");
+        let unlabelled = text.lines().map(|line| {
+            let label = line.strip_prefix('[').and_then(|line| line.split_once("] "));
+            label.map_or(line, |label| label.1).trim_matches(['=', ' '])
+        });
+        let lines: Vec<_> = unlabelled.filter(|line| line.contains(char::is_alphabetic)).collect();
+        let first = lines.iter().position(|line| is_error(line) || is_assertion(line)).unwrap_or(0);
+        let tail: Vec<_> = lines[first..].iter().take(TAIL_LINES).map(shown).collect();
+        LastWords { assertion: tail.first().filter(|line| is_assertion(line)).cloned(), tail }
+    }
+
     pub fn last_words(&self) -> LastWords {
-        let bytes = Vec::from(self.kept.clone());
-        let text = String::from_utf8_lossy(&bytes);
+        let text = self.text();
         let lines: Vec<&str> =
             text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
-        let shown = |line: &&str| printable(&line.chars().take(LINE_WIDTH).collect::<String>());
         let last = |count| &lines[lines.len().saturating_sub(count)..];
-        let is_error = |line: &&str| {
-            ["error", "caught signal", "not found"]
-                .iter()
-                .any(|word| line.to_ascii_lowercase().contains(word))
-        };
-        let error =
-            last(SEARCHED_LINES).iter().position(is_error).map(|at| &last(SEARCHED_LINES)[at..]);
+        let error = last(SEARCHED_LINES)
+            .iter()
+            .position(|line| is_error(line))
+            .map(|at| &last(SEARCHED_LINES)[at..]);
         LastWords {
             assertion: lines.iter().rfind(|line| is_assertion(line)).map(shown),
             tail: error.unwrap_or(last(TAIL_LINES)).iter().take(TAIL_LINES).map(shown).collect(),
         }
     }
+}
+
+fn shown(line: &&str) -> String {
+    printable(&line.chars().take(LINE_WIDTH).collect::<String>())
+}
+
+fn is_error(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    ["error", "caught signal", "not found"].iter().any(|word| line.contains(word))
 }
 
 /// The wordings of C libraries, MPICH, UCX, Hydra, Rust and Python.

@@ -46,14 +46,14 @@ const PAUSES: &[c_long] = &[
 ];
 
 #[derive(Debug, Default)]
-pub(super) struct Snapshot {
+pub(crate) struct Snapshot {
     /// Moves when the rank gets somewhere: page faults, bytes read and written, threads.
     pub fingerprint: [u64; 3],
     pub threads: Vec<Thread>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Thread {
+pub(crate) struct Thread {
     pub pid: i32,
     pub tid: i32,
     pub state: char,
@@ -63,7 +63,7 @@ pub(super) struct Thread {
 
 /// Where a thread that is not running stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stand {
+pub(crate) enum Stand {
     /// In code of its own, at this address.
     At(u64),
     Yielding,
@@ -81,7 +81,7 @@ pub(super) enum Stand {
 
 /// Whose code an address is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Code {
+pub(crate) enum Code {
     Mpi,
     System,
     Program,
@@ -186,12 +186,12 @@ impl Thread {
     }
 }
 
-pub(super) fn has_mpi(pid: i32) -> bool {
+pub(crate) fn has_mpi(pid: i32) -> bool {
     code_map(pid).iter().any(|map| map.1 == Code::Mpi)
 }
 
 /// Whose code each mapping of a process would hold.
-pub(super) fn code_map(pid: i32) -> Vec<(std::ops::Range<u64>, Code)> {
+pub(crate) fn code_map(pid: i32) -> Vec<(std::ops::Range<u64>, Code)> {
     let maps = Process::new(pid).and_then(|process| process.maps()).into_iter().flatten();
     let code = |path: &MMapPath| match path {
         MMapPath::Path(path) => {

@@ -1,4 +1,4 @@
-//! Messages with descriptors between pmisim and the keeper: a length, then JSON.
+//! Messages with descriptors between pmisim and the keeper or a stub: a length, then JSON.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 const SPACE: usize = rustix::cmsg_space!(ScmRights(4));
 
-pub(super) fn send(
+pub(crate) fn send(
     mut socket: &UnixStream,
     message: &impl Serialize,
     fds: &[BorrowedFd<'_>],
@@ -32,7 +32,7 @@ pub(super) fn send(
 }
 
 /// `None` at the end of the stream.
-pub(super) fn receive<T: DeserializeOwned>(
+pub(crate) fn receive<T: DeserializeOwned>(
     mut socket: &UnixStream,
 ) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
     let (mut length, mut space) = ([0; size_of::<usize>()], [MaybeUninit::uninit(); SPACE]);

@@ -1,5 +1,8 @@
 //! Which jobs exist, and where each of their processes runs.
 
+mod observed;
+
+use std::collections::BTreeSet;
 use std::ops::{Index, Range};
 
 use super::Hosts;
@@ -21,6 +24,8 @@ pub struct Jobs {
     prefix: String,
     jobs: Vec<Job>,
     seats: Vec<Seat>,
+    /// Under a launcher that is not ours: the processes whose nodes are no guess.
+    seen: Option<BTreeSet<ProcessId>>,
 }
 
 /// Where a process belongs.
@@ -58,7 +63,13 @@ type Share = (NodeId, Range<usize>, NodeId);
 
 impl Jobs {
     pub(super) fn new(hosts: Hosts, prefix: &str) -> Self {
-        Self { hosts, prefix: format!("{prefix}_"), jobs: Vec::new(), seats: Vec::new() }
+        Self {
+            hosts,
+            prefix: format!("{prefix}_"),
+            jobs: Vec::new(),
+            seats: Vec::new(),
+            seen: None,
+        }
     }
 
     /// Whether one more job of `size` ranks stays within the limits.
@@ -129,7 +140,7 @@ impl Jobs {
         id
     }
 
-    /// Sorts the processes from `first` on by node, and gives each its node's mapped number.
+    /// Sorts a job's processes, from `first` on, by node, and gives each its node's mapped number.
     fn share_out(
         &self,
         first: u32,
@@ -137,7 +148,7 @@ impl Jobs {
         settings: &Settings,
     ) -> (Vec<ProcessId>, Vec<Share>) {
         let node_of = |process: &ProcessId| self.seats[process.index()].node;
-        let mut by_node: Vec<_> = (first..self.process_count()).map(ProcessId).collect();
+        let mut by_node: Vec<_> = (first..first + numbers.len() as u32).map(ProcessId).collect();
         by_node.sort_by_key(node_of);
 
         let mut shares: Vec<Share> = Vec::new();
@@ -158,6 +169,12 @@ impl Jobs {
         (by_node, shares)
     }
 
+    /// Whether they are those of a launcher that is not ours.
+    #[inline]
+    pub fn is_observed(&self) -> bool {
+        self.seen.is_some()
+    }
+
     /// The number of jobs.
     pub fn count(&self) -> u32 {
         self.jobs.len() as u32
@@ -171,6 +188,9 @@ impl Jobs {
     /// The job of this name.
     #[inline]
     pub fn named(&self, kvsname: &[u8]) -> Option<JobId> {
+        if self.is_observed() {
+            return (0..self.count()).map(JobId).find(|&job| self[job].kvsname == kvsname);
+        }
         let id = JobId(integer(kvsname.strip_prefix(self.prefix.as_bytes())?)?);
         (self.jobs.get(id.index())?.kvsname == kvsname).then_some(id)
     }
@@ -255,7 +275,7 @@ impl Job {
     }
 
     /// The number that `node` has in the job's mapping.
-    pub fn mapped(&self, node: NodeId) -> Option<NodeId> {
+    pub(super) fn mapped(&self, node: NodeId) -> Option<NodeId> {
         self.share(node).map(|share| share.2)
     }
 

@@ -16,7 +16,7 @@ const NEEDED: [(&str, &str); 5] = [
 ];
 
 /// `thread` is the `/proc` directory of a child's thread.
-pub(super) fn check(thread: &Path) -> Result<(), Error> {
+pub(crate) fn check(thread: &Path) -> Result<(), Error> {
     let missing = |(file, hint): (&str, &str)| {
         let error = std::fs::read(thread.join(file)).err()?;
         Some(format!("/proc/PID/{file} ({}; {hint})", error.kind()))

@@ -1,0 +1,266 @@
+//! Hands a real launcher one thing at a time, and tells the cluster what came of it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, PipeReader};
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
+
+use pmisim_engine::{Act, Daemons, Delivery};
+use pmisim_proto::server::{Jobs, Lane, Party};
+use pmisim_proto::{JobId, NodeId, ProcessId, Spawn};
+
+use super::daemon::Daemon;
+use super::names::Names;
+use super::proxy::Proxy;
+use super::quiet::Lookout;
+use super::seats::{Origin, Seat, admit};
+use super::stub::address;
+use crate::Error;
+use crate::drive::Limits;
+use crate::keeper::Keeper;
+use crate::snapshot::Stand;
+use crate::strangers::Strangers;
+
+/// The time between the looks that must agree before a launcher is taken to be blocked. The kernel
+/// may leave a packet on loopback to a thread of its own.
+const RECHECK: Duration = Duration::from_millis(10);
+
+/// The stubs come first, as the keeper cannot reap them until they have been dropped.
+pub(crate) struct Relay<'a> {
+    pub(super) seats: BTreeMap<ProcessId, Seat>,
+    /// Ranks whose end the launcher has been shown.
+    pub(super) ended: BTreeSet<ProcessId>,
+    /// Ranks that the cluster has not been told of.
+    pub(super) newcomers: Vec<Seat>,
+    /// By link.
+    pub(super) proxies: BTreeMap<NodeId, Proxy>,
+    /// Proxies that the cluster has not been told of.
+    pub(super) summoned: Vec<Proxy>,
+    pub(super) keeper: Keeper,
+    pub(super) notices: PipeReader,
+    pub(super) listener: UnixListener,
+    pub(super) root: Daemon,
+    pub(super) names: Names,
+    pub(super) lookout: Lookout,
+    pub(super) limits: Limits<'a>,
+    /// Whether a rank has come from a daemon that pmisim has not started.
+    pub is_shared: bool,
+    /// Whether a rank has come with no `PMI_FD`.
+    pub(super) lacks_pmi: bool,
+    /// Whether anything has been taken in since `acts` was filled.
+    pub(super) has_news: bool,
+    pub(super) broken: Option<io::Error>,
+    passes_on: bool,
+    /// Whether the ranks of a job that has started only in part are waited for no longer.
+    is_impatient: bool,
+    strangers: Strangers,
+    acts: VecDeque<Act>,
+}
+
+impl<'a> Relay<'a> {
+    pub(super) fn start(
+        (mut keeper, notices): (Keeper, PipeReader),
+        names: Names,
+        argv: Vec<OsString>,
+        passes_on: bool,
+        limits: Limits<'a>,
+    ) -> io::Result<Self> {
+        let listener = UnixListener::bind(address(&File::open(&names.folder)?))?;
+        let root = Daemon::start(&mut keeper, ProcessId(0), argv, passes_on)?;
+        let mut lookout = Lookout::default();
+        lookout.watch(keeper.pid(), true);
+        let (seats, ended, newcomers, proxies, summoned, strangers, acts) = Default::default();
+        Ok(Self {
+            seats,
+            ended,
+            newcomers,
+            proxies,
+            summoned,
+            keeper,
+            notices,
+            listener,
+            root,
+            names,
+            lookout,
+            limits,
+            is_shared: false,
+            lacks_pmi: false,
+            has_news: false,
+            broken: None,
+            passes_on,
+            is_impatient: false,
+            strangers,
+            acts,
+        })
+    }
+
+    /// Fails if pmisim's own part has.
+    pub fn check(&mut self) -> Result<(), Error> {
+        self.broken.take().map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// Waits up to `time` for the launcher to do something by itself, and says whether it has.
+    pub fn listen(&mut self, time: Duration) -> bool {
+        if self.pump(time) || self.has_news {
+            self.settle();
+        }
+        self.has_news || self.broken.is_some()
+    }
+
+    /// Whether nothing but a delivery can move any of its processes.
+    pub fn is_blocked(&mut self) -> bool {
+        let is_blocked = |relay: &mut Self| relay.lookout.look() && relay.lookout.are_blocked();
+        self.lookout.look();
+        let is_blocked = !self.is_shared
+            && is_blocked(self)
+            && (0..2).all(|_| !self.listen(RECHECK) && is_blocked(self));
+        if is_blocked && !self.newcomers.is_empty() {
+            (self.is_impatient, self.has_news) = (true, true);
+        }
+        is_blocked && !self.has_news
+    }
+
+    fn deliver(&mut self, delivery: Delivery<'_>) -> Option<()> {
+        match delivery {
+            Delivery::Bytes(Lane::Request(process), bytes) => {
+                self.seats.get_mut(&process)?.wire.write(bytes)
+            }
+            Delivery::Close(Lane::Request(process)) => self.seats.get_mut(&process)?.wire.close(),
+            Delivery::Exit(process, status) => {
+                // As in the kernel: its status is fixed, its socket closes, and it can be reaped.
+                let seat = self.seats.get_mut(&process)?;
+                seat.is_buried = true;
+                seat.stub.end(status);
+                self.settle();
+                self.seats.get_mut(&process)?.wire.close();
+                self.settle();
+                self.seats.remove(&process);
+                self.ended.insert(process);
+            }
+            Delivery::Bytes(Lane::Up(link), bytes) => {
+                self.proxies.get_mut(&link)?.connect().write(bytes)
+            }
+            Delivery::Close(Lane::Up(link)) => {
+                let proxy = self.proxies.get_mut(&link)?;
+                proxy.far.get_or_insert_default().close();
+                proxy.is_cut = true;
+            }
+            Delivery::Bytes(Lane::Down(link), bytes) => {
+                let number = ProcessId(link.0 + 1);
+                let proxy = self.proxies.get_mut(&link)?;
+                if proxy.daemon.is_none() {
+                    let argv = proxy.argv.clone();
+                    let started = Daemon::start(&mut self.keeper, number, argv, self.passes_on);
+                    proxy.daemon = started.map_err(|error| self.broken = Some(error)).ok();
+                } else if proxy.far.is_some() {
+                    proxy.near.write(bytes);
+                }
+            }
+            Delivery::Close(Lane::Down(link)) => self.proxies.get_mut(&link)?.near.close(),
+            Delivery::Stranger(greeting) => {
+                self.root.exit.is_none().then(|| self.strangers.knock(self.root.pid, greeting))?;
+            }
+            Delivery::Death(link, status) => {
+                let proxy = self.proxies.get_mut(&link)?;
+                match &mut proxy.daemon {
+                    Some(daemon) => {
+                        self.keeper.kill(daemon.number);
+                        daemon.exit.get_or_insert(status);
+                    }
+                    None => proxy.shell.take()?.end(status),
+                }
+            }
+            Delivery::Bytes(Lane::Reply(_), _) | Delivery::Close(Lane::Reply(_)) => {
+                unreachable!("replies go to ranks")
+            }
+        }
+        Some(())
+    }
+
+    /// Queues all that has been taken in, in an order that does not depend on timing. Failures come
+    /// first, as the rest may follow from them.
+    fn collect(&mut self, jobs: &Jobs) {
+        let folder = self.names.folder.to_string_lossy().into_owned();
+        let is_killed = |seat: &Seat| seat.stub.has_ended && !seat.is_buried;
+        let has_killed = self.seats.values().any(is_killed);
+        let proxies = self.proxies.iter_mut();
+        let proxies =
+            proxies.filter_map(|(&link, proxy)| Some((Party::Proxy(link), proxy.daemon.as_mut()?)));
+        let daemons = proxies.chain([(Party::Root, &mut self.root)]);
+        self.acts
+            .extend(daemons.filter_map(|(party, daemon)| daemon.tell(party, &folder, has_killed)));
+
+        self.summoned.sort_by_key(|proxy| proxy.node);
+        for proxy in std::mem::take(&mut self.summoned) {
+            let mut links = (proxy.node.0..).step_by(self.names.nodes as usize).map(NodeId);
+            let link = links.find(|link| !self.proxies.contains_key(link)).expect("numbers abound");
+            self.proxies.insert(link, proxy);
+            self.acts.push_back(Act::Summoned(link));
+        }
+        self.seat_newcomers(jobs);
+        for (&process, seat) in &mut self.seats {
+            self.acts.extend(seat.wire.tell(Lane::Reply(process)));
+            if is_killed(seat) {
+                seat.is_buried = true;
+                self.acts.push_back(Act::Killed(process, seat.stub.status()));
+            }
+        }
+        for (&link, proxy) in &mut self.proxies {
+            self.acts.extend(proxy.near.tell(Lane::Up(link)));
+            self.acts.extend(proxy.far.iter_mut().flat_map(|far| far.tell(Lane::Down(link))));
+        }
+        self.acts.extend(self.root.exit.map(Act::Finished));
+    }
+
+    /// A proxy starts its ranks at one go. Those of any other launcher come in no fixed order, and
+    /// so wait for the rest of their job.
+    fn seat_newcomers(&mut self, jobs: &Jobs) {
+        let mut by_job = BTreeMap::<JobId, Vec<Seat>>::new();
+        for seat in self.newcomers.drain(..).filter(|seat| seat.job.0 < jobs.count()) {
+            by_job.entry(seat.job).or_default().push(seat);
+        }
+        let is_impatient = std::mem::take(&mut self.is_impatient);
+        for (job, newcomers) in by_job {
+            let is_whole = newcomers.len() >= jobs[job].size() as usize;
+            if is_whole || is_impatient || matches!(newcomers[0].origin, Origin::Node(_)) {
+                let births = admit(newcomers, &mut self.seats, &self.ended, jobs, &self.names);
+                self.acts.extend((!births.is_empty()).then_some(Act::Started(births)));
+            } else {
+                self.newcomers.extend(newcomers);
+            }
+        }
+    }
+}
+
+impl Daemons for Relay<'_> {
+    fn handle(&mut self, delivery: Delivery<'_>) {
+        self.deliver(delivery);
+        self.settle();
+        while self.proxies.values_mut().any(Proxy::end_shell) {
+            self.settle();
+        }
+    }
+
+    fn poll(&mut self, jobs: &Jobs) -> Option<Act> {
+        if self.acts.is_empty() && std::mem::take(&mut self.has_news) {
+            self.collect(jobs);
+        }
+        self.acts.pop_front()
+    }
+
+    fn disguise(&mut self, job: JobId, spawn: &mut Spawn) {
+        if let Err(error) = self.names.disguise(job, spawn) {
+            self.broken = Some(error);
+            spawn.apps.clear();
+        }
+    }
+
+    fn is_stalled(&self) -> bool {
+        let mut threads = self.lookout.threads().filter(|thread| thread.pid == self.root.pid);
+        threads.any(|thread| {
+            matches!(thread.stand(), Some(Stand::Reading { fd }) if self.strangers.is_behind(thread.pid, fd))
+        })
+    }
+}
