@@ -129,12 +129,14 @@ impl<'a> Relay<'a> {
             }
             Delivery::Close(Lane::Request(process)) => self.seats.get_mut(&process)?.wire.close(),
             Delivery::Exit(process, status) => {
-                // As in the kernel: its status is fixed, its socket closes, and it can be reaped.
+                // As in the kernel: its status is fixed, its descriptors close, and it can be reaped.
                 let seat = self.seats.get_mut(&process)?;
                 seat.is_buried = true;
                 seat.stub.end(status);
                 self.settle();
                 self.seats.get_mut(&process)?.wire.close();
+                self.settle();
+                self.seats.get_mut(&process)?.stub.output = None;
                 self.settle();
                 self.seats.remove(&process);
                 self.ended.insert(process);

@@ -68,17 +68,19 @@ fn greet(path: &Path) -> io::Result<UnixStream> {
     #[expect(unsafe_code, reason = "an inherited descriptor is known only by its number")]
     // SAFETY: it is open, and nothing else in this process owns it.
     let pmi = number.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
-    let (stdout, stderr) = (io::stdout(), io::stderr());
-    let fds = [stdout.as_fd(), stderr.as_fd()].into_iter().chain(pmi.as_ref().map(AsFd::as_fd));
+    let stdout = io::stdout();
+    let fds = [stdout.as_fd()].into_iter().chain(pmi.as_ref().map(AsFd::as_fd));
     channel::send(&socket, &greeting, &Vec::from_iter(fds))?;
+    // Two pipes would close one after the other, and race with the launcher's look at the first.
+    rustix::stdio::dup2_stderr(File::open("/dev/null")?)?;
     Ok(socket)
 }
 
 /// pmisim's hold on a stub.
 ///
-/// A launcher learns of an end when the process's pipes close, and when it can be reaped. Both wait
-/// until this is dropped: it has the pipes open, and a traced process stays a zombie until its
-/// tracer has seen it. So when that news comes is a choice like any other, even after `SIGKILL`.
+/// A launcher learns of an end when the process's output closes, and when it can be reaped. But
+/// this keeps the output open, and a traced process stays a zombie until its tracer drops it. So
+/// when that news comes is a choice like any other, even after `SIGKILL`.
 #[derive(Debug)]
 pub(super) struct Stub {
     pub pid: i32,
@@ -86,7 +88,7 @@ pub(super) struct Stub {
     /// Readable once it has ended.
     pub socket: UnixStream,
     pub has_ended: bool,
-    _pipes: Vec<OwnedFd>,
+    pub output: Option<OwnedFd>,
     is_traced: bool,
 }
 
@@ -94,9 +96,10 @@ impl Stub {
     /// Also returns the descriptor that its `PMI_FD` has named. `None` if it has died already.
     pub fn meet(socket: UnixStream) -> Option<(Self, Option<OwnedFd>)> {
         let pid = socket_peercred(&socket).ok()?.pid.as_raw_pid();
-        let (greeting, mut fds) = channel::receive(&socket).ok()??;
-        let pmi = (fds.len() > 2).then(|| fds.remove(2));
-        Some((Self { pid, greeting, socket, has_ended: false, _pipes: fds, is_traced: false }, pmi))
+        let (greeting, fds) = channel::receive(&socket).ok()??;
+        let mut fds = fds.into_iter();
+        let (output, pmi) = (fds.next(), fds.next());
+        Some((Self { pid, greeting, socket, has_ended: false, output, is_traced: false }, pmi))
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
