@@ -8,6 +8,7 @@ mod caller;
 mod chooser;
 mod cluster;
 mod explain;
+mod export;
 mod fault;
 mod foreign;
 mod input;
@@ -27,8 +28,9 @@ mod tasks;
 
 pub use chooser::{Chooser, Immediate, Schedule, Seeded};
 pub use cluster::{Cluster, Ending, MAX_TIME, Setup};
+pub use export::{Export, export};
 pub use fault::{FAULT_KINDS, Fault, FaultKinds};
-pub use foreign::{Act, Birth, Caution, Daemons, Delivery, SPAWN_HINTS};
+pub use foreign::{Act, Birth, Caution, Daemons, Delivery, host_name, node_named};
 pub use input::{InputError, MAX_FILE, parse_duration, printable};
 pub use ledger::TraceEntry;
 pub use network::Channel;

@@ -6,7 +6,7 @@ use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::{Call, JobId, ProcessId, Status};
 
 use super::{Cluster, Service, Setup};
-use crate::foreign::Foreign;
+use crate::foreign::{Foreign, Gate};
 use crate::ledger::Life;
 use crate::ranges::name;
 use crate::{Act, Birth, Caution, Daemons, Delivery, LastWords, Ranks, Scenario, Verdict};
@@ -20,10 +20,11 @@ impl<'a> Cluster<'a> {
         scenario: &'a Scenario,
         setup: Setup<'a>,
     ) -> Self {
+        let gate = Gate::new(caution, daemons.borrow().named_nodes());
         let mut cluster = Self::with(scenario, setup, |hosts, _, apps| {
             let mut jobs = Jobs::observed(hosts);
             jobs.announce(apps, None);
-            Service::Foreign(Foreign::new(daemons, jobs, caution).into())
+            Service::Foreign(Foreign::new(daemons, jobs, gate).into())
         });
         cluster.network.injector.has_opaque_links = true;
         if let Some(why) = scenario.faults.iter().find_map(|fault| caution.objection(fault)) {

@@ -13,6 +13,7 @@ use pmisim_proto::server::{Hosts, Jobs, Lane, Output, Party, Server};
 use pmisim_proto::{App, Call, Settings, Status, hash};
 pub(crate) use service::Service;
 
+use crate::export::Deed;
 use crate::fault::Kind;
 use crate::ledger::{Ledger, Life};
 use crate::network::{Network, What};
@@ -113,12 +114,17 @@ impl<'a> Cluster<'a> {
 
     /// Runs until the launcher exits or nothing can move.
     pub fn run(mut self, ranks: &mut impl Ranks) -> Outcome {
+        let ending = self.run_to_end(ranks);
+        self.conclude(ranks, ending)
+    }
+
+    pub(crate) fn run_to_end(&mut self, ranks: &mut impl Ranks) -> Ending {
         loop {
             self.deliver_until(MAX_TIME, ranks);
             if self.is_over() || (self.next_time().is_none() && !self.release()) {
-                return self.conclude(ranks, Ending::IDLE);
+                return Ending::IDLE;
             } else if self.next_time() > Some(MAX_TIME) {
-                return self.conclude(ranks, Ending::overtime());
+                return Ending::overtime();
             }
         }
     }
@@ -225,6 +231,7 @@ impl<'a> Cluster<'a> {
         }
         if let Some(journal) = &mut self.network.journal {
             journal.delivered(what, bytes);
+            self.network.transcribe(|| Deed::Arrived(what, bytes.into()));
         }
         if self.network.walk.is_some() {
             self.touch_before(what, bytes, R::HAS_SERVER);

@@ -10,12 +10,9 @@ use std::ops::ControlFlow;
 use pmisim_proto::wire::{Decoder, Frame};
 use pmisim_proto::{Call, ProcessId, Request, Spawn, Version};
 
+use super::hints::confine;
 use crate::fault::{Kind, Target};
 use crate::{Fault, FaultKinds};
-
-/// The info keys that MPI reserves for where a spawn runs, and what.
-pub const SPAWN_HINTS: [&str; 8] =
-    ["arch", "file", "host", "hostfile", "hosts", "path", "soft", "wdir"];
 
 /// The fields that hold a spawn's program and its info, in either wire format.
 const SPAWN_FIELDS: [&str; 6] =
@@ -70,7 +67,9 @@ impl Caution {
 }
 
 pub(crate) struct Gate {
-    pub caution: Caution,
+    caution: Caution,
+    /// How many nodes a spawn may name.
+    nodes: u32,
     links: BTreeMap<ProcessId, Link>,
     spawned: u64,
     /// The version of the first `init`.
@@ -97,8 +96,8 @@ fn names_spawn_field(text: &str) -> bool {
 }
 
 impl Gate {
-    pub fn new(caution: Caution) -> Self {
-        Self { caution, links: BTreeMap::new(), spawned: 0, version: None }
+    pub fn new(caution: Caution, nodes: u32) -> Self {
+        Self { caution, nodes, links: BTreeMap::new(), spawned: 0, version: None }
     }
 
     /// The start of a request that the launcher has not been given.
@@ -134,6 +133,7 @@ impl Gate {
                 } else if is_scripted && texts(&spawn).any(|text| names_spawn_field(&plain(text))) {
                     return Err(SMUGGLED);
                 }
+                spawn.apps.iter_mut().for_each(|app| confine(app, self.nodes, is_scripted));
                 disguise(&mut spawn);
                 Request::Spawn(spawn).encode(envelope, &mut out);
                 link.waiting.drain(..length);

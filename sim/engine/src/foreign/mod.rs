@@ -4,6 +4,7 @@
 //! launcher starts and ends the ranks, and what passes between its daemons is opaque.
 
 mod gate;
+mod hints;
 mod scenario;
 mod waits;
 
@@ -11,8 +12,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
+pub use gate::Caution;
 pub(crate) use gate::Gate;
-pub use gate::{Caution, SPAWN_HINTS};
+pub use hints::{host_name, node_named};
 use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::wire::{Decoder, Frame};
 use pmisim_proto::{Answer, Call, JobId, NodeId, ProcessId, Reply, Spawn, Status};
@@ -30,6 +32,9 @@ pub trait Daemons {
 
     /// Changes a spawn so that the processes of `job` will be within reach.
     fn disguise(&mut self, job: JobId, spawn: &mut Spawn);
+
+    /// How many nodes a spawn may ask for by name.
+    fn named_nodes(&self) -> u32;
 
     /// Whether the root does nothing but wait for the rest of a stranger's greeting.
     fn is_stalled(&self) -> bool;
@@ -100,10 +105,9 @@ pub(crate) struct Foreign<'a> {
 }
 
 impl<'a> Foreign<'a> {
-    pub fn new(daemons: &'a RefCell<dyn Daemons + 'a>, jobs: Jobs, caution: Caution) -> Self {
+    pub fn new(daemons: &'a RefCell<dyn Daemons + 'a>, jobs: Jobs, gate: Gate) -> Self {
         let (links, output, unfinished) = Default::default();
-        let (gate, cause) = (Gate::new(caution), Call::Launch);
-        Self { daemons, jobs, gate, cause, links, output, unfinished }
+        Self { daemons, jobs, gate, cause: Call::Launch, links, output, unfinished }
     }
 
     /// Fails, with the reason, if the launcher may not get these bytes.

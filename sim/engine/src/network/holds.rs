@@ -6,6 +6,7 @@ use pmisim_proto::Call;
 use pmisim_proto::server::{Lane, Use};
 
 use super::{Network, Page, Resource, What};
+use crate::export::Deed;
 
 #[derive(Debug, Default)]
 pub(super) struct Holds {
@@ -91,6 +92,7 @@ impl Network<'_> {
                 || matches!(held.reason, Reason::Until(fault) if self.injector.is_satisfied(fault))
         }) {
             has_moved = true;
+            self.transcribe(|| Deed::Released(lane));
             if let Reason::Merge(call, bytes) = &held.reason {
                 self.in_flight += bytes.len();
                 self.carry(lane, What::Bytes(lane, *call), bytes);

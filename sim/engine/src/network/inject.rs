@@ -9,6 +9,7 @@ use pmisim_proto::{Answer, Call, ProcessId, Reply, Request};
 use super::holds::Reason;
 use super::triggers::{Purpose, Triggers};
 use super::{Network, Resource, What};
+use crate::export::Deed;
 use crate::fault::{Kind, Strain, Target, Topic};
 use crate::ranges::name;
 use crate::{Fault, Millis};
@@ -160,6 +161,9 @@ impl Network<'_> {
         }
         let length = written.map_or(1, |_| parcel.bytes.len());
         note(&mut self.journal, parcel.copies as usize * length + usize::from(parcel.is_deadly));
+        if parcel.delay > 0 {
+            self.transcribe(|| Deed::Delayed(lane, topic, parcel.delay));
+        }
         self.dispatch(lane, what, parcel, jobs);
         for &(fault, _) in hits.iter().filter(|hit| hit.1 == Purpose::Release) {
             self.transmit(lane, What::Release(fault as u32), &[]);

@@ -6,6 +6,7 @@ use pmisim_proto::server::{Jobs, Lane, Party};
 use pmisim_proto::{JobId, NodeId};
 
 use super::What;
+use crate::export::Deed;
 use crate::fault::{Target, Topic, Trigger};
 
 /// One message of a run.
@@ -39,6 +40,8 @@ impl Site {
 
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
+    /// Kept only for an export.
+    pub deeds: Option<Vec<Deed>>,
     sites: Vec<Site>,
     counts: BTreeMap<(Lane, Topic), u32>,
     /// Faults cut and join messages, so each is followed by how many of its bytes are to come.
@@ -46,6 +49,10 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
+    pub fn new(transcribes: bool) -> Self {
+        Self { deeds: transcribes.then(Vec::new), ..Self::default() }
+    }
+
     /// Takes a message of which faults have left `arriving` bytes. Mere news counts as one.
     pub fn sent(&mut self, lane: Lane, topic: Topic, length: usize, arriving: usize, jobs: &Jobs) {
         let count = self.counts.entry((lane, topic)).or_default();

@@ -20,6 +20,7 @@ use pmisim_proto::server::{Jobs, Lane, Use};
 use pmisim_proto::{Call, NodeId, ProcessId};
 pub(crate) use walk::{Fork, NOT_DETERMINISTIC, Resource, Route, Step, Touch, Walk};
 
+use crate::export::Deed;
 use crate::fault::Topic;
 use crate::ledger::Ledger;
 use crate::service::Early;
@@ -68,7 +69,7 @@ impl<'a> Network<'a> {
             chooser,
             ledger,
             injector: Injector::new(&scenario.faults, scenario.steering.records),
-            journal: scenario.steering.records.then(Journal::default),
+            journal: scenario.steering.records.then(|| Journal::new(scenario.steering.transcribes)),
             process_lanes: Vec::new(),
             node_lanes: vec![[0; 2]; nodes as usize],
             in_flight: 0,
@@ -104,6 +105,14 @@ impl<'a> Network<'a> {
         match (&mut self.walk, &mut self.backlog) {
             (Some(walk), Some(backlog)) => backlog.push(walk.new_timer(), what, bytes, &mut **walk),
             _ => self.agenda.push(self.agenda.now() + after, what, bytes),
+        }
+    }
+
+    /// Adds to the transcript, if one is kept.
+    #[inline]
+    pub fn transcribe(&mut self, deed: impl FnOnce() -> Deed) {
+        if let Some(Journal { deeds: Some(deeds), .. }) = &mut self.journal {
+            deeds.extend(Deed::fits(deeds).then(deed));
         }
     }
 

@@ -58,6 +58,8 @@ pub struct Scenario {
 pub(crate) struct Steering {
     /// The outcome lists every message.
     pub records: bool,
+    /// With that, the cluster also keeps all that an export needs.
+    pub transcribes: bool,
     /// Choices that take the place of the seed's.
     pub tape: Option<Tape>,
     /// The turns of an exhaustive search, likewise.

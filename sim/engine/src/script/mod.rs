@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 pub use interpreter::Interpreter;
 use pmisim_proto::Version;
 use step::Takers;
-pub(crate) use step::{Scope, Step};
+pub(crate) use step::{Scope, Sight, Step};
 
 use crate::{InputError, Millis};
 

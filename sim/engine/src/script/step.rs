@@ -93,7 +93,7 @@ pub(super) enum Company {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Sight {
+pub(crate) enum Sight {
     Env,
     Args,
     Cwd,

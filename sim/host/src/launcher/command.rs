@@ -1,20 +1,15 @@
 //! What `--launcher` names, and the command line that it becomes.
 
 use std::ffi::{OsStr, OsString};
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use pmisim_engine::printable;
+use pmisim_engine::{host_name, printable};
 use pmisim_proto::NodeId;
 
 use crate::Error;
 use crate::starter::{is_executable, locate};
 
 const PLACEHOLDERS: [&str; 4] = ["{n}", "{nodes}", "{ppn}", "{hosts}"];
-
-/// The address of node 0. No interface has it, so Hydra takes it for another machine's, but it
-/// still is loopback's and needs no name server.
-const FIRST_HOST: u32 = Ipv4Addr::new(127, 1, 0, 1).to_bits();
 
 /// The file that `mpiexec` is a link to, in MPICH, its derivatives and Intel MPI.
 const HYDRA: &str = "mpiexec.hydra";
@@ -34,15 +29,6 @@ pub struct Layout {
     pub n: u32,
     /// How many ranks each node gets at a time.
     pub slots: Vec<u32>,
-}
-
-/// The name that a launcher knows a node by.
-pub(super) fn host_name(node: NodeId) -> String {
-    Ipv4Addr::from_bits(FIRST_HOST + node.0).to_string()
-}
-
-pub(super) fn node_named(host: &str) -> Option<NodeId> {
-    host.parse::<Ipv4Addr>().ok()?.to_bits().checked_sub(FIRST_HOST).map(NodeId)
 }
 
 impl Launcher {

@@ -5,16 +5,14 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use pmisim_engine::SPAWN_HINTS;
-use pmisim_proto::{JobId, NodeId, Spawn};
+use pmisim_proto::{JobId, Spawn};
 
-use super::command::host_name;
 use super::stub::NAME;
 
 pub(super) struct Names {
     pub folder: PathBuf,
     pub is_scripted: bool,
-    /// How many nodes a spawn may name.
+    /// How many nodes the launcher has been given by name.
     pub nodes: u32,
     /// By the folder that a scripted spawn has been given: the one that it has asked for.
     directories: BTreeMap<PathBuf, Vec<u8>>,
@@ -51,45 +49,21 @@ impl Names {
         std::os::unix::fs::symlink(std::env::current_exe()?, &path).map(|()| path)
     }
 
-    /// Puts stubs in place of a spawn's programs, and this run's hosts in place of its nodes. A
-    /// scripted spawn can point at nothing else on this machine either.
+    /// Puts stubs in place of a spawn's programs, and a folder of the run's in place of one that a
+    /// script names.
     pub fn disguise(&mut self, job: JobId, spawn: &mut Spawn) -> io::Result<()> {
         for (app, number) in spawn.apps.iter_mut().zip(0..) {
-            let stub = self.stub(Role::Rank(job, number))?;
-            let directory = self.folder.join(format!("wdir.{job}.{number}"));
-            let mut info = Vec::new();
-            for (key, value) in std::mem::take(&mut app.info) {
-                let name = String::from_utf8_lossy(&key).to_ascii_lowercase();
-                // A server may cut a key short, or skip some of its characters.
-                let letters: String = name.matches(char::is_alphabetic).collect();
-                let mut words = name.split(|c: char| !c.is_alphanumeric() && c != '_');
-                let is_hint = SPAWN_HINTS.contains(&&*letters)
-                    || words.any(|word| SPAWN_HINTS.contains(&word));
-                match &*key {
-                    b"host" | b"hosts" => info.extend(self.hosts(&value).map(|hosts| (key, hosts))),
-                    b"wdir" if self.is_scripted => {
-                        std::fs::create_dir_all(&directory)?;
-                        self.directories.insert(directory.canonicalize()?, value);
-                        info.push((key, directory.as_os_str().as_bytes().into()));
-                    }
-                    _ if is_hint && self.is_scripted => {}
-                    _ => info.push((key, value)),
-                }
+            app.program = self.stub(Role::Rank(job, number))?.into_os_string().into_vec();
+            for (_, value) in
+                app.info.iter_mut().filter(|pair| self.is_scripted && pair.0 == b"wdir")
+            {
+                let directory = self.folder.join(format!("wdir.{job}.{number}"));
+                std::fs::create_dir_all(&directory)?;
+                let asked = std::mem::replace(value, directory.as_os_str().as_bytes().into());
+                self.directories.insert(directory.canonicalize()?, asked);
             }
-            (app.program, app.info) = (stub.into_os_string().into_vec(), info);
         }
         Ok(())
-    }
-
-    /// They are hints, so names that the run lacks are passed over.
-    fn hosts(&self, list: &[u8]) -> Option<Vec<u8>> {
-        let list = String::from_utf8_lossy(list);
-        let nodes = list.split(',').filter_map(|name| {
-            let number = name.strip_prefix("node").and_then(|number| number.parse().ok());
-            number.map(NodeId).or(super::command::node_named(name))
-        });
-        let known: Vec<_> = nodes.filter(|node| node.0 < self.nodes).map(host_name).collect();
-        (!known.is_empty()).then(|| known.join(",").into_bytes())
     }
 
     /// A spawned rank's working directory, as its spawn would call it.

@@ -9,9 +9,9 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use pmisim_proto::NodeId;
+use pmisim_engine::node_named;
+use pmisim_proto::{NodeId, Status};
 
-use super::command::node_named;
 use super::daemon::Daemon;
 use super::stub::Stub;
 use super::wire::Wire;
@@ -95,9 +95,6 @@ impl Proxy {
         let is_heard = self.is_cut || self.listener.is_some();
         let status = self.daemon.as_ref().and_then(|daemon| daemon.exit).filter(|_| is_heard);
         let Some(status) = status else { return false };
-        self.shell
-            .take()
-            .map(|shell| shell.end(pmisim_proto::Status::Exited(status.code())))
-            .is_some()
+        self.shell.take().map(|shell| shell.end(Status::Exited(status.code()))).is_some()
     }
 }

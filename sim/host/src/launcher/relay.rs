@@ -259,6 +259,10 @@ impl Daemons for Relay<'_> {
         }
     }
 
+    fn named_nodes(&self) -> u32 {
+        self.names.nodes
+    }
+
     fn is_stalled(&self) -> bool {
         let mut threads = self.lookout.threads().filter(|thread| thread.pid == self.root.pid);
         threads.any(|thread| {

@@ -18,6 +18,7 @@ use super::process::{Process, State, Thread};
 use super::step::{Action, Company, Framing, Repeat, Step, Takers};
 use super::template::Facts;
 use crate::caller::{Caller, Flight, Inbox, Link, LooseEnds, Reader, Turn};
+use crate::export::Deed;
 use crate::network::Resource;
 use crate::{Activity, Input, Launch, Port, Ranks, Scenario, Verdict, printable};
 
@@ -191,6 +192,9 @@ impl<'s> Run<'_, 's, '_, '_> {
         own.counter = own.counter.max(turns.start);
         if own.counter >= turns.end {
             return (own.step, own.counter) = (own.step + 1, 0);
+        }
+        if self.turn.port.network.journal.is_some() {
+            self.transcribe(thread, step);
         }
         match &step.action {
             Action::Call(call) => return self.start_call(thread, call),
@@ -400,6 +404,7 @@ impl<'s> Run<'_, 's, '_, '_> {
             return self.die(Verdict::Error, "has no such job to sync with".to_owned());
         };
         self.state.thread(thread).state = State::Meeting;
+        self.turn.port.network.transcribe(|| Deed::Meets(process, place.0, place.1));
         let everyone = self.shared.meetings.arrive(place, process, jobs);
         let how = if everyone.is_empty() { Use::Add(0) } else { Use::Complete };
         self.turn.port.network.touch(Resource::Meeting(place.0, place.1), how);

@@ -8,8 +8,9 @@ use pmisim_proto::{Call, Reply, Request};
 
 use super::{Run, facts};
 use crate::caller::Link;
+use crate::export::Deed;
 use crate::script::process::State;
-use crate::script::step::{Framing, Sight, Step};
+use crate::script::step::{Action, Framing, Sight, Step};
 use crate::script::template::{DIRECTORY, Template};
 use crate::{Launch, Verdict, printable};
 
@@ -99,6 +100,25 @@ impl Run<'_, '_, '_, '_> {
                 Vec::from_iter(names).join(" ").into_bytes()
             }
         }
+    }
+
+    /// Tells an export of a step that begins. Threads get their replies in no fixed order.
+    #[cold]
+    pub(super) fn transcribe(&mut self, thread: usize, step: &Step) {
+        let (process, facts) = (self.turn.process, facts(self.state, thread, &self.turn));
+        let begins = |checks| Deed::Step { process, label: step.label().to_owned(), checks };
+        let deed = || match &step.action {
+            Action::Call(call) if thread == 0 => {
+                begins((call.succeeds.is_some(), call.value.is_some()))
+            }
+            Action::Expect(wanted) => Deed::Expects(process, None, wanted.to_vec(&facts)),
+            Action::Look(sight, Some(wanted)) => {
+                Deed::Expects(process, Some(*sight), wanted.to_vec(&facts))
+            }
+            Action::Sleep(time) => Deed::Sleeps(process, *time),
+            _ => begins((false, false)),
+        };
+        self.turn.port.network.transcribe(deed);
     }
 
     /// Quotes both, if `seen` does not contain `wanted`.

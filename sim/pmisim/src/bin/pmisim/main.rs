@@ -1,5 +1,6 @@
 //! The `pmisim` command.
 
+mod export;
 mod interrupt;
 mod job;
 mod launcher;
@@ -41,6 +42,8 @@ enum Command {
     Merge(search::merge::Args),
     /// Run scenarios or a real program under several models and settings, and show a table
     Matrix(matrix::Args),
+    /// Write a scenario as a bash script that shows its failure under a plain mpiexec
+    Export(export::Args),
     /// Stand in for mpiexec: run a real program freely, with every host on this machine
     Mpiexec(mpiexec::Args),
     /// Write a model's libpmi.so and libpmi2.so, with headers and pkg-config files
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Command::Explore(args) => search::explore::run(&args),
         Command::Merge(args) => search::merge::run(&args),
         Command::Matrix(args) => matrix::run(&args),
+        Command::Export(args) => export::run(&args),
         Command::Mpiexec(args) => mpiexec::run(args),
         Command::Lib(args) => library::run(&args),
         Command::List(args) => list::run(&args),
