@@ -68,6 +68,10 @@ pub(crate) fn drive(
             continue;
         }
         if let Some(ending) = rest(cluster, ranks, relay, limits) {
+            if let (Some(relay), Ending::Final(_)) = (relay, &ending) {
+                relay.borrow_mut().hear_complaints();
+                cluster.advance(Some(now), ranks);
+            }
             return Ok(ending);
         }
     }

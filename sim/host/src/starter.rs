@@ -117,6 +117,7 @@ impl Starter {
     ) -> io::Result<(Self, PipeReader)> {
         let segments = Segments::new();
         let (mut keeper, notices) = Keeper::start(keeper)?;
+        keeper.watch_segments()?;
         let environment = Environment::new(programs, libraries, &mut keeper)?;
         raise_file_limit()?;
         Ok((

@@ -82,7 +82,7 @@ fn shown(line: &&str) -> String {
     printable(&line.chars().take(LINE_WIDTH).collect::<String>())
 }
 
-fn is_error(line: &str) -> bool {
+pub(crate) fn is_error(line: &str) -> bool {
     let line = line.to_ascii_lowercase();
     ["error", "caught signal", "not found"].iter().any(|word| line.contains(word))
 }

@@ -115,7 +115,7 @@ impl<'a> Cluster<'a> {
         let (verdict, text) = match (words.assertion, status) {
             (Some(line), _) => (Verdict::Assertion, format!("failed an assertion: {line}")),
             (None, Some(status)) => (Verdict::of_failed(status), format!("{status}{said}")),
-            (None, None) => (Verdict::Error, format!("failed{said}")),
+            (None, None) => (Verdict::Error, format!("complained{said}")),
         };
         if self.network.ledger.failure.is_none() {
             self.foreign().output = words.tail;

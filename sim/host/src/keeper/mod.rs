@@ -30,6 +30,8 @@ enum Order {
     Own(OsString, bool),
     /// Makes a private folder, which is removed in the end.
     Folder(OsString),
+    /// Looks for the owner of each new shared-memory file. To stop that takes the kernel 15 ms.
+    WatchSegments,
     /// In the end, processes get `SIGTERM` and a moment before they are killed.
     BeGentle,
 }
@@ -120,6 +122,10 @@ impl Keeper {
 
     pub fn make_folder(&mut self, path: &Path) -> io::Result<()> {
         self.ask(&Order::Folder(path.into()), &[]).map(drop)
+    }
+
+    pub fn watch_segments(&mut self) -> io::Result<()> {
+        self.ask(&Order::WatchSegments, &[]).map(drop)
     }
 
     /// A launcher may have to give back what it has taken from a shared cluster.

@@ -49,6 +49,7 @@ pub fn keep() -> io::Result<()> {
         segments: Segments::new(),
         folders: Vec::new(),
         notices,
+        alarm: None,
         is_gentle: false,
     };
     let served = kept.serve(&socket);
@@ -74,6 +75,7 @@ struct Kept {
     segments: Segments,
     folders: Vec<OsString>,
     notices: File,
+    alarm: Option<OwnedFd>,
     is_gentle: bool,
 }
 
@@ -88,18 +90,18 @@ impl Kept {
                 io::Result::Ok(reader)
             });
         let (exits, stops) = (exits?, stops?);
-        let (alarm, mut looks) = (Segments::alarm(), LOOKS[..0].iter());
+        let mut looks = LOOKS[..0].iter();
         loop {
             let mut fds = Vec::from(
                 [socket, &exits, &stops].map(|stream| PollFd::new(stream, PollFlags::IN)),
             );
-            fds.extend(alarm.iter().map(|alarm| PollFd::new(alarm, PollFlags::IN)));
+            fds.extend(self.alarm.iter().map(|alarm| PollFd::new(alarm, PollFlags::IN)));
             let wait =
                 looks.next().map(|&millis| Timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 });
             retry_on_intr(|| poll(&mut fds, wait.as_ref()))?;
             let [ordered, exited, stopped, created] =
                 std::array::from_fn(|i| fds.get(i).is_some_and(|fd| !fd.revents().is_empty()));
-            if let Some(alarm) = alarm.as_ref().filter(|_| created) {
+            if let Some(alarm) = self.alarm.as_ref().filter(|_| created) {
                 rustix::io::read(alarm, &mut [0; 4096])?;
                 looks = LOOKS.iter();
             }
@@ -153,6 +155,10 @@ impl Kept {
             Order::Folder(path) => {
                 DirBuilder::new().mode(0o700).create(&path)?;
                 self.folders.push(path);
+                Ok(0)
+            }
+            Order::WatchSegments => {
+                self.alarm = Segments::alarm();
                 Ok(0)
             }
             Order::BeGentle => {

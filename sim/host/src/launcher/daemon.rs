@@ -10,7 +10,7 @@ use pmisim_proto::server::Party;
 use pmisim_proto::{ProcessId, Status};
 
 use crate::keeper::{Keeper, Recipe};
-use crate::stderr::Stderr;
+use crate::stderr::{Stderr, is_error};
 
 #[derive(Debug)]
 pub(super) struct Daemon {
@@ -43,15 +43,16 @@ impl Daemon {
         Ok(Self { number, pid, words, exit: None, has_failed: false, _input })
     }
 
-    /// Its failure, once. Words alone are one only if they report an assertion, or if ranks
-    /// have just been killed.
-    pub fn tell(&mut self, party: Party, folder: &str, has_killed: bool) -> Option<Act> {
+    /// Its failure, once. Words alone are one only if they report an assertion, or if they
+    /// report an error and harm has been done.
+    pub fn tell(&mut self, party: Party, folder: &str, has_harmed: bool) -> Option<Act> {
         let status = self.exit.filter(|&status| status != Status::SUCCESS);
         if self.has_failed || status.is_none() && self.words.is_empty() {
             return None;
         }
         let words = self.words.first_words(folder);
-        self.has_failed = status.is_some() || words.assertion.is_some() || has_killed;
+        let is_complaint = has_harmed && words.tail.first().is_some_and(|line| is_error(line));
+        self.has_failed = status.is_some() || words.assertion.is_some() || is_complaint;
         self.has_failed.then_some(Act::Failed(party, status, words))
     }
 }

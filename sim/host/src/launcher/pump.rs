@@ -19,7 +19,7 @@ use super::wire::Wire;
 use crate::keeper::{Notice, read_notice};
 
 /// A daemon answers within microseconds, so this many looks follow each other at once.
-const EAGER_LOOKS: u32 = 8;
+const EAGER_LOOKS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
 const LAST_PAUSE: Duration = Duration::from_millis(1);
 /// How long a launcher may stay busy before the run goes on without waiting for it.
@@ -45,20 +45,23 @@ impl Relay<'_> {
         let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
         self.lookout.renew();
         for looks in 0.. {
-            self.seats.values().for_each(|seat| seat.stub.pass_signal_on());
-            let is_quiet = self.lookout.look();
-            let is_eager = is_quiet || looks < EAGER_LOOKS || self.lookout.are_asleep();
-            if !is_eager {
-                pause = LAST_PAUSE.min(pause + pause / 4);
-            } else if !is_quiet {
+            if looks < EAGER_LOOKS {
                 std::thread::yield_now();
+            } else {
+                pause = LAST_PAUSE.min(pause + pause / 4);
+                self.stubs().for_each(Stub::pass_signal_on);
             }
-            let has_moved = self.pump(if is_eager { Duration::ZERO } else { pause });
+            self.pump(if looks < EAGER_LOOKS { Duration::ZERO } else { pause });
+            let is_quiet = self.lookout.look() && !self.pump(Duration::ZERO);
             let must_stop = self.broken.is_some() || self.limits.is_interrupted();
-            if is_quiet && !has_moved || must_stop || start.elapsed() > PATIENCE {
+            if is_quiet || must_stop || start.elapsed() > PATIENCE {
                 break;
             }
         }
+    }
+
+    fn stubs(&self) -> impl Iterator<Item = &Stub> {
+        self.seats.values().chain(&self.newcomers).map(|seat| &seat.stub)
     }
 
     /// Waits up to `time` for anything to read, takes it in, and says whether there was any.
@@ -158,7 +161,6 @@ impl Relay<'_> {
             .map(|peer| peer.pid.as_raw_pid());
         let origin =
             ours.and_then(proxy_of).map_or(Origin::Daemon(maker), |proxy| Origin::Node(proxy.node));
-        self.lookout.watch(stub.pid, false);
         self.lookout.set_aside(stub.pid);
         if ours.is_some() {
             stub.trace();
@@ -168,7 +170,7 @@ impl Relay<'_> {
         maker
             .into_iter()
             .filter(|_| ours.is_none())
-            .for_each(|maker| self.lookout.watch(maker, false));
+            .for_each(|maker| _ = self.lookout.watch(maker, false));
         self.lacks_pmi |= pmi.is_none();
         let wire = pmi.map_or_else(Wire::refused, Wire::new);
         self.newcomers.push(Seat { stub, wire, job, app, origin, is_buried: false });

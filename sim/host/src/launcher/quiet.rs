@@ -1,41 +1,42 @@
 //! Tells when a launcher's processes have done all that they can.
 //!
-//! They have if two looks in a row find every thread asleep, and none has run in between. A run
-//! takes hundreds of looks, so the files in `/proc` stay open.
+//! A look first notes that each thread is asleep, with its CPU time, and then checks that each still
+//! is, with the same time. If so, all have slept at once in between. A run takes hundreds of looks, so the files in `/proc`
+//! stay open.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use procfs::FromRead;
-use procfs::process::{Process, Schedstat, Stat};
+use procfs::process::{Process, Schedstat};
 
 use crate::snapshot::{Stand, Thread};
 
 /// CPU time with no page fault, read or write after which a thread is taken to wait by spinning,
-/// as Hydra does for its children.
-const SPIN_NANOS: u64 = 2_000_000;
+/// as Hydra does for its children. Intel's proxy computes for a few milliseconds as it starts.
+const SPIN_NANOS: u64 = 50_000_000;
+/// The same for a thread that has been found to spin, and has not slept since.
+const SPIN_AGAIN_NANOS: u64 = 2_000_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Lookout {
+    /// By thread id.
     threads: BTreeMap<i32, Watched>,
+    /// Stubs that have greeted. They act only if they are told to or killed, so their states tell.
+    stubs: BTreeMap<i32, Watched>,
 }
 
 #[derive(Debug)]
 struct Watched {
     thread: Thread,
-    /// `stat`, `schedstat` and `children`.
-    files: [File; 3],
-    /// Whether what it starts is watched too.
-    is_ours: bool,
-    /// Whether it is a stub that has greeted, and so acts only if it is told or killed.
-    is_idle: bool,
+    stat: File,
+    schedstat: File,
+    /// Only if what it starts is watched too.
+    children: Option<File>,
     /// Its CPU time when it was last seen to get anywhere, and how far that was.
     progress: (u64, [u64; 2]),
-}
-
-fn is_asleep(state: char) -> bool {
-    matches!(state, 'S' | 'Z' | 'T')
+    has_spun: bool,
 }
 
 fn read<'b>(file: &File, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
@@ -44,65 +45,77 @@ fn read<'b>(file: &File, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
 }
 
 impl Lookout {
-    /// Watches a process's threads; and if it is ours, all that they start.
-    pub fn watch(&mut self, pid: i32, is_ours: bool) {
-        for task in
-            Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten()
-        {
-            let (tid, open) =
-                (task.tid, |name| File::open(format!("/proc/{pid}/task/{}/{name}", task.tid)));
-            if !self.threads.contains_key(&tid)
-                && let [Ok(stat), Ok(time), Ok(children)] =
-                    ["stat", "schedstat", "children"].map(open)
-            {
-                let thread = Thread { pid, tid, state: 'R', cpu_nanos: 0, timeslices: 0 };
-                let (files, progress) = ([stat, time, children], Default::default());
-                self.threads
-                    .insert(tid, Watched { thread, files, is_ours, is_idle: false, progress });
-            }
-        }
+    /// Watches a process's threads; and if it is ours, all that they start. Says if any is new.
+    pub fn watch(&mut self, pid: i32, is_ours: bool) -> bool {
+        let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let tids = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok());
+        let is_new = |tid: &i32| !self.threads.contains_key(tid) && !self.stubs.contains_key(tid);
+        let new: Vec<_> =
+            tids.filter(is_new).filter_map(|tid| Watched::new(pid, tid, is_ours)).collect();
+        new.into_iter().map(|new| self.threads.insert(new.thread.tid, new)).count() > 0
     }
 
-    /// From now on, the stub is looked at only when all others are quiet.
     pub fn set_aside(&mut self, stub: i32) {
-        self.threads.entry(stub).and_modify(|watched| watched.is_idle = true);
+        let watched = self.threads.remove(&stub).or_else(|| Watched::new(stub, stub, false));
+        self.stubs.extend(watched.map(|watched| (stub, watched)));
     }
 
     /// Starts a new wait, in which a thread that spins must be seen to do so again.
     pub fn renew(&mut self) {
         for watched in self.threads.values_mut().filter(|watched| watched.thread.state == 'R') {
-            watched.progress.0 = watched.time().map_or(0, |time| time.sum_exec_runtime);
+            watched.progress.0 = watched.time().map_or(0, |time| time.0);
         }
     }
 
-    /// Whether all are asleep or spin, and have not moved since the last look.
+    /// Whether all are asleep or spin.
     pub fn look(&mut self) -> bool {
-        self.look_at(false) && self.look_at(true)
-    }
-
-    fn look_at(&mut self, idle: bool) -> bool {
-        let (mut is_quiet, mut found) = (true, Vec::new());
-        self.threads.retain(|_, watched| {
-            let look = if watched.is_idle == idle { watched.look(&mut found) } else { Some(true) };
-            is_quiet &= look == Some(true);
-            look.is_some()
+        let (count, mut movers) = (self.threads.len(), Vec::new());
+        self.threads.retain(|&tid, watched| {
+            let has_moved = watched.has_run().map(|has_run| has_run || !watched.was_asleep());
+            movers.extend((has_moved == Some(true)).then_some(tid));
+            has_moved.is_some()
         });
-        for (pid, is_ours, has_threads) in found {
-            if has_threads || !self.threads.contains_key(&pid) {
-                self.watch(pid, is_ours);
+        let (mut is_quiet, mut has_stopped) = (true, self.threads.len() < count);
+        for tid in movers {
+            let watched = self.threads.get_mut(&tid).expect("it has been kept");
+            let was_running = watched.thread.state == 'R';
+            let is_asleep = watched.is_asleep();
+            if is_asleep || !was_running {
+                (watched.progress.0, watched.has_spun) = (watched.thread.cpu_nanos, false);
             }
+            has_stopped |= is_asleep;
+            is_quiet &= (is_asleep || watched.spins()) & !self.find_offspring(tid);
         }
+        // A spinner must have had time to see what any other has done.
+        if has_stopped && self.threads.values().any(|watched| watched.has_spun) {
+            self.renew();
+            return false;
+        }
+        self.stubs.retain(|_, stub| stub.thread.state != 'X');
+        // What a stub does as it ends shows in the daemons, so they come last.
         is_quiet
+            && self.stubs.values_mut().all(Watched::is_asleep)
+            && self.threads.values_mut().all(|watched| watched.has_spun || watched.is_still())
     }
 
-    /// The threads as they were at the last look.
+    /// Watches what a thread has started, and says whether there was anything.
+    fn find_offspring(&mut self, tid: i32) -> bool {
+        let (watched, mut list) = (&self.threads[&tid], [0; 16 * 1024]);
+        let (pid, is_ours) = (watched.thread.pid, watched.children.is_some());
+        let list = watched.children.as_ref().and_then(|file| read(file, &mut list));
+        let list = String::from_utf8_lossy(list.unwrap_or_default());
+        let is_new = |pid: &i32| !self.threads.contains_key(pid) && !self.stubs.contains_key(pid);
+        let mut new: Vec<_> =
+            list.split(' ').filter_map(|pid| pid.parse().ok()).filter(is_new).collect();
+        // A process's folder of threads has a link for each.
+        let links = std::fs::metadata(format!("/proc/{pid}/task")).map_or(0, |task| task.nlink());
+        new.extend((links > 3).then_some(pid));
+        new.into_iter().filter(|&pid| self.watch(pid, is_ours)).count() > 0
+    }
+
+    /// The daemons' threads as they were at the last look.
     pub fn threads(&self) -> impl Iterator<Item = Thread> {
         self.threads.values().map(|watched| watched.thread)
-    }
-
-    /// Whether none was running at the last look.
-    pub fn are_asleep(&self) -> bool {
-        self.threads().all(|thread| is_asleep(thread.state))
     }
 
     /// Whether each waits for another process, with no timeout.
@@ -119,43 +132,60 @@ impl Lookout {
 }
 
 impl Watched {
-    fn time(&self) -> Option<Schedstat> {
-        Schedstat::from_read(read(&self.files[1], &mut [0; 64])?).ok()
+    fn new(pid: i32, tid: i32, is_ours: bool) -> Option<Self> {
+        let open = |name| File::open(format!("/proc/{pid}/task/{tid}/{name}")).ok();
+        Some(Self {
+            thread: Thread { pid, tid, state: 'R', cpu_nanos: 0, timeslices: 0 },
+            stat: open("stat")?,
+            schedstat: open("schedstat")?,
+            children: is_ours.then(|| open("children")).flatten(),
+            progress: Default::default(),
+            has_spun: false,
+        })
     }
 
-    /// Whether it is quiet; `None` if it is gone. Adds to `found` the processes that may be new, or
-    /// have new threads.
-    fn look(&mut self, found: &mut Vec<(i32, bool, bool)>) -> Option<bool> {
-        let (before, buffer) = (self.thread, &mut [0; 1024]);
-        let (stat, time) = (Stat::from_read(read(&self.files[0], buffer)?).ok()?, self.time()?);
-        let (cpu_nanos, timeslices) = (time.sum_exec_runtime, time.pcount);
-        self.thread = Thread { state: stat.state, cpu_nanos, timeslices, ..before };
-        let has_run = (cpu_nanos, timeslices) != (before.cpu_nanos, before.timeslices);
-        if is_asleep(stat.state) && is_asleep(before.state) && !has_run {
-            return Some(true);
-        }
-        found.extend((stat.num_threads > 1).then_some((before.pid, self.is_ours, true)));
-        if self.is_ours {
-            let mut list = [0; 16 * 1024];
-            let list = String::from_utf8_lossy(read(&self.files[2], &mut list)?);
-            found.extend(list.split(' ').filter_map(|pid| Some((pid.parse().ok()?, true, false))));
-        }
-        if (before.state, stat.state) != ('R', 'R') {
-            self.progress.0 = cpu_nanos;
-        }
-        Some(self.spins(stat.minflt + stat.majflt))
+    /// Its CPU time and timeslices. `None` if it is gone.
+    fn time(&self) -> Option<(u64, u64)> {
+        let time = Schedstat::from_read(read(&self.schedstat, &mut [0; 64])?).ok()?;
+        Some((time.sum_exec_runtime, time.pcount))
     }
 
-    fn spins(&mut self, faults: u64) -> bool {
-        if self.thread.cpu_nanos < self.progress.0 + SPIN_NANOS {
+    /// Notes its time, and says whether that is new.
+    fn has_run(&mut self) -> Option<bool> {
+        let (before, time) = ((self.thread.cpu_nanos, self.thread.timeslices), self.time()?);
+        (self.thread.cpu_nanos, self.thread.timeslices) = time;
+        Some(time != before)
+    }
+
+    /// Reads its state, which follows its name. Parsing the other 50 fields would double a look's cost.
+    fn is_asleep(&mut self) -> bool {
+        let buffer = &mut [0; 64];
+        let state = read(&self.stat, buffer)
+            .and_then(|line| line.rsplit(|&b| b == b')').next()?.get(1).copied());
+        self.thread.state = state.map_or('X', char::from);
+        self.was_asleep()
+    }
+
+    fn was_asleep(&self) -> bool {
+        matches!(self.thread.state, 'S' | 'Z' | 'T')
+    }
+
+    fn is_still(&mut self) -> bool {
+        self.is_asleep() && self.time() == Some((self.thread.cpu_nanos, self.thread.timeslices))
+    }
+
+    fn spins(&mut self) -> bool {
+        let budget = if self.has_spun { SPIN_AGAIN_NANOS } else { SPIN_NANOS };
+        if self.thread.cpu_nanos < self.progress.0 + budget {
             return false;
         }
-        let io = Process::new(self.thread.pid).and_then(|process| process.io());
-        let reached = [faults, io.map_or(0, |io| io.rchar + io.wchar)];
-        let is_still = reached == self.progress.1;
-        if !is_still {
+        let Ok(process) = Process::new(self.thread.pid) else { return false };
+        let faults = process.stat().map_or(0, |stat| stat.minflt + stat.majflt);
+        let reached = [faults, process.io().map_or(0, |io| io.rchar + io.wchar)];
+        self.has_spun = reached == self.progress.1;
+        if !self.has_spun {
             self.progress = (self.thread.cpu_nanos, reached);
         }
-        is_still
+        self.has_spun
     }
 }

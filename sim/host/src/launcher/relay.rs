@@ -112,7 +112,6 @@ impl<'a> Relay<'a> {
     /// Whether nothing but a delivery can move any of its processes.
     pub fn is_blocked(&mut self) -> bool {
         let is_blocked = |relay: &mut Self| relay.lookout.look() && relay.lookout.are_blocked();
-        self.lookout.look();
         let is_blocked = !self.is_shared
             && is_blocked(self)
             && (0..2).all(|_| !self.listen(RECHECK) && is_blocked(self));
@@ -120,6 +119,21 @@ impl<'a> Relay<'a> {
             (self.is_impatient, self.has_news) = (true, true);
         }
         is_blocked && !self.has_news
+    }
+
+    /// The job has hung, so whatever a daemon has complained of has not been harmless.
+    pub fn hear_complaints(&mut self) {
+        self.tell_failures(true);
+    }
+
+    fn tell_failures(&mut self, has_harmed: bool) {
+        let folder = self.names.folder.to_string_lossy();
+        let proxies = self.proxies.iter_mut();
+        let proxies =
+            proxies.filter_map(|(&link, proxy)| Some((Party::Proxy(link), proxy.daemon.as_mut()?)));
+        let daemons = proxies.chain([(Party::Root, &mut self.root)]);
+        self.acts
+            .extend(daemons.filter_map(|(party, daemon)| daemon.tell(party, &folder, has_harmed)));
     }
 
     fn deliver(&mut self, delivery: Delivery<'_>) -> Option<()> {
@@ -184,16 +198,8 @@ impl<'a> Relay<'a> {
     /// Queues all that has been taken in, in an order that does not depend on timing. Failures come
     /// first, as the rest may follow from them.
     fn collect(&mut self, jobs: &Jobs) {
-        let folder = self.names.folder.to_string_lossy().into_owned();
         let is_killed = |seat: &Seat| seat.stub.has_ended && !seat.is_buried;
-        let has_killed = self.seats.values().any(is_killed);
-        let proxies = self.proxies.iter_mut();
-        let proxies =
-            proxies.filter_map(|(&link, proxy)| Some((Party::Proxy(link), proxy.daemon.as_mut()?)));
-        let daemons = proxies.chain([(Party::Root, &mut self.root)]);
-        self.acts
-            .extend(daemons.filter_map(|(party, daemon)| daemon.tell(party, &folder, has_killed)));
-
+        self.tell_failures(self.seats.values().any(is_killed));
         self.summoned.sort_by_key(|proxy| proxy.node);
         for proxy in std::mem::take(&mut self.summoned) {
             let mut links = (proxy.node.0..).step_by(self.names.nodes as usize).map(NodeId);
