@@ -32,6 +32,7 @@ struct Watched {
     thread: Thread,
     stat: File,
     schedstat: File,
+    syscall: Option<File>,
     /// Only if what it starts is watched too.
     children: Option<File>,
     /// Its CPU time when it was last seen to get anywhere, and how far that was.
@@ -79,7 +80,7 @@ impl Lookout {
         for tid in movers {
             let watched = self.threads.get_mut(&tid).expect("it has been kept");
             let was_running = watched.thread.state == 'R';
-            let is_asleep = watched.is_asleep();
+            let is_asleep = watched.is_asleep() && watched.has_left_cpu();
             if is_asleep || !was_running {
                 (watched.progress.0, watched.has_spun) = (watched.thread.cpu_nanos, false);
             }
@@ -138,6 +139,7 @@ impl Watched {
             thread: Thread { pid, tid, state: 'R', cpu_nanos: 0, timeslices: 0 },
             stat: open("stat")?,
             schedstat: open("schedstat")?,
+            syscall: open("syscall"),
             children: is_ours.then(|| open("children")).flatten(),
             progress: Default::default(),
             has_spun: false,
@@ -163,6 +165,16 @@ impl Watched {
         let state = read(&self.stat, buffer)
             .and_then(|line| line.rsplit(|&b| b == b')').next()?.get(1).copied());
         self.thread.state = state.map_or('X', char::from);
+        self.was_asleep()
+    }
+
+    /// A thread that is preempted on its way to sleep, as in `waitpid`, already reads as asleep. But
+    /// the kernel tells its system call only once it really is.
+    fn has_left_cpu(&mut self) -> bool {
+        let is_running = |file| read(file, &mut [0; 7]) == Some(b"running");
+        if self.syscall.as_ref().is_some_and(is_running) {
+            self.thread.state = 'R';
+        }
         self.was_asleep()
     }
 

@@ -35,7 +35,7 @@ impl Effort {
     /// For runs that take microseconds.
     pub const SIMULATED: Self = Self { tries: 192, proof: 1000, runs: 200_000, reruns: 1 };
     /// For scripted ranks under a real launcher.
-    pub const LAUNCHED: Self = Self { tries: 6, proof: 20, runs: 600, reruns: 10 };
+    pub const LAUNCHED: Self = Self { tries: 3, proof: 12, runs: 250, reruns: 10 };
     /// For real programs.
     pub const REAL: Self = Self { tries: 3, proof: 6, runs: 200, reruns: 6 };
 }
