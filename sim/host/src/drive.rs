@@ -13,7 +13,7 @@ const BLOCKED: Ending = Ending::Final("every process is blocked with no timer");
 
 /// How long daemons that cannot be watched get to answer before anything held is let go.
 const GRACE: Duration = Duration::from_millis(100);
-/// The longest real wait for a timer in virtual time.
+/// The longest real wait for a timer in virtual time, or for a verdict that stands already.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
 /// What ranks do between deliveries. The defaults suit those that act only on input.
@@ -85,7 +85,10 @@ fn rest(
     relay: Option<&RefCell<Relay<'_>>>,
     limits: Limits<'_>,
 ) -> Option<Ending> {
-    let (start, timeout) = (Instant::now(), limits.timeout);
+    let (start, mut timeout) = (Instant::now(), limits.timeout);
+    if cluster.has_failed_check() {
+        timeout = timeout.min(MAX_WAIT);
+    }
     while !limits.is_interrupted() {
         if relay.is_none_or(|relay| relay.borrow_mut().is_blocked()) {
             if cluster.is_decided(ranks) {

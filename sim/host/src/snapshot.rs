@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use libc::c_long;
 use procfs::process::{FDTarget, MMapPath, Process};
@@ -160,6 +161,16 @@ fn is_inner(process: &Process, fd: i32) -> bool {
 impl Thread {
     pub fn is_main(&self) -> bool {
         self.pid == self.tid
+    }
+
+    /// After `SIGSTOP`. A thread stops only once it is scheduled, and until then it has no stand.
+    pub fn await_stand(&self) -> Option<Stand> {
+        (0..500).find_map(|_| {
+            self.stand().or_else(|| {
+                std::thread::sleep(Duration::from_micros(50));
+                None
+            })
+        })
     }
 
     /// `None` if it runs, or is gone.

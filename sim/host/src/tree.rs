@@ -1,6 +1,7 @@
 //! A process's descendants. A rank is often a wrapper script with the real program under it.
 
 use procfs::process::Process;
+use rustix::process::{Pid, Signal, kill_process};
 
 /// The children of all of a process's threads; none if it is gone.
 pub(crate) fn children(pid: i32) -> Vec<i32> {
@@ -17,4 +18,9 @@ pub(crate) fn family(pid: i32) -> Vec<i32> {
         next += 1;
     }
     family
+}
+
+/// `pid` was a process of the run a moment ago, and ids are reused only after a full cycle.
+pub(crate) fn signal(pid: i32, signal: Signal) {
+    Pid::from_raw(pid).into_iter().for_each(|pid| _ = kill_process(pid, signal));
 }

@@ -187,6 +187,16 @@ impl<'a> Cluster<'a> {
             || self.is_stuck(ranks)
     }
 
+    /// Whether a rank has failed a check, which no way of ending the job makes up for.
+    pub fn has_failed_check(&self) -> bool {
+        self.network.ledger.failure.as_ref().is_some_and(|failure| {
+            matches!(
+                (failure.party, failure.verdict),
+                (Party::Process(_), Verdict::Wrong | Verdict::Assertion)
+            )
+        })
+    }
+
     /// Whether PMI's state proves that the job can never finish. Ask as for
     /// [`is_decided`](Self::is_decided).
     pub fn is_stuck(&self, ranks: &impl Ranks) -> bool {

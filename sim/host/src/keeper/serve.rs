@@ -10,7 +10,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, dup2, fcntl_dupfd_cloexec, retry_on_intr};
@@ -31,8 +31,7 @@ const PMI_FD: RawFd = 6;
 /// event.
 const LOOKS: [i64; 6] = [1, 1, 2, 4, 16, 64];
 
-const TICK: Duration = Duration::from_millis(10);
-const GENTLE_TICKS: u32 = 100;
+const LEAVE: Duration = Duration::from_secs(2);
 
 /// The keeper's whole life. Call it first thing in the process that
 /// [`Job::keeper`](crate::Job::keeper) starts, and exit when it returns.
@@ -184,19 +183,13 @@ impl Kept {
         Ok(())
     }
 
-    /// Gives the processes time to end by themselves, and then after `SIGTERM`.
+    /// Asks the processes to end, and gives them a moment.
     fn take_leave(&mut self) {
-        for tick in 0..3 * GENTLE_TICKS {
-            if tick == GENTLE_TICKS {
-                self.running
-                    .keys()
-                    .for_each(|&pid| _ = process::kill_process(id(pid), Signal::TERM));
-            }
+        self.running.keys().for_each(|&pid| _ = process::kill_process(id(pid), Signal::TERM));
+        let start = Instant::now();
+        while !self.running.is_empty() && start.elapsed() < LEAVE {
+            std::thread::sleep(LEAVE / 1000);
             _ = self.reap();
-            if self.running.is_empty() {
-                return;
-            }
-            std::thread::sleep(TICK);
         }
     }
 

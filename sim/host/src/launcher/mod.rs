@@ -112,6 +112,9 @@ impl Launcher {
         let (mut keeper, notices) = Keeper::start(keeper)?;
         kernel::check(format!("/proc/{0}/task/{0}", keeper.pid()).as_ref())?;
         raise_file_limit()?;
+        if !self.is_hydra() {
+            keeper.be_gentle()?;
+        }
         let folder = std::path::absolute(std::env::temp_dir())?.join(unique_name("pmisim"));
         keeper.make_folder(&folder)?;
         let nodes = if self.is_hydra() { hosts.count() } else { 0 };

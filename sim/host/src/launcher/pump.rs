@@ -164,13 +164,10 @@ impl Relay<'_> {
         self.lookout.set_aside(stub.pid);
         if ours.is_some() {
             stub.trace();
-        } else if !std::mem::replace(&mut self.is_shared, true) {
-            self.keeper.be_gentle()?;
+        } else {
+            self.is_shared = true;
+            maker.into_iter().for_each(|maker| _ = self.lookout.watch(maker, false));
         }
-        maker
-            .into_iter()
-            .filter(|_| ours.is_none())
-            .for_each(|maker| _ = self.lookout.watch(maker, false));
         self.lacks_pmi |= pmi.is_none();
         let wire = pmi.map_or_else(Wire::refused, Wire::new);
         self.newcomers.push(Seat { stub, wire, job, app, origin, is_buried: false });

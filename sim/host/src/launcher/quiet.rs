@@ -7,17 +7,23 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::Duration;
 
 use procfs::FromRead;
 use procfs::process::{Process, Schedstat};
+use rustix::process::Signal;
 
 use crate::snapshot::{Stand, Thread};
+use crate::tree::signal;
 
 /// CPU time with no page fault, read or write after which a thread is taken to wait by spinning,
 /// as Hydra does for its children. Intel's proxy computes for a few milliseconds as it starts.
 const SPIN_NANOS: u64 = 50_000_000;
 /// The same for a thread that has been found to spin, and has not slept since.
 const SPIN_AGAIN_NANOS: u64 = 2_000_000;
+
+const SAMPLES: u32 = 24;
+const SAMPLE_GAP: Duration = Duration::from_micros(100);
 
 #[derive(Debug, Default)]
 pub(super) struct Lookout {
@@ -121,15 +127,31 @@ impl Lookout {
 
     /// Whether each waits for another process, with no timeout.
     pub fn are_blocked(&self) -> bool {
-        self.threads().all(|thread| match thread.state {
+        self.threads.values().all(|watched| match watched.thread.state {
             'Z' => true,
+            'R' => watched.has_spun && spins_in_wait(watched.thread),
             'S' => matches!(
-                thread.stand(),
+                watched.thread.stand(),
                 Some(Stand::Pausing | Stand::Reading { .. } | Stand::Polling { timed: false })
             ),
             _ => false,
         })
     }
+}
+
+/// Whether a spinner's loop goes through a wait with no timeout, and through none that has one.
+/// Hydra's proxy spins so on the socket of a rank that has left before `init`.
+fn spins_in_wait(thread: Thread) -> bool {
+    let sample = |_| {
+        signal(thread.pid, Signal::STOP);
+        let stand = thread.await_stand();
+        signal(thread.pid, Signal::CONT);
+        std::thread::sleep(SAMPLE_GAP);
+        stand
+    };
+    let stands: Vec<_> = (0..SAMPLES).filter_map(sample).collect();
+    stands.contains(&Stand::Polling { timed: false })
+        && !stands.contains(&Stand::Polling { timed: true })
 }
 
 impl Watched {

@@ -111,7 +111,10 @@ impl<'a> Relay<'a> {
 
     /// Whether nothing but a delivery can move any of its processes.
     pub fn is_blocked(&mut self) -> bool {
-        let is_blocked = |relay: &mut Self| relay.lookout.look() && relay.lookout.are_blocked();
+        let is_blocked = |relay: &mut Self| {
+            relay.settle();
+            relay.lookout.look() && relay.lookout.are_blocked()
+        };
         let is_blocked = !self.is_shared
             && is_blocked(self)
             && (0..2).all(|_| !self.listen(RECHECK) && is_blocked(self));

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use pmisim_engine::Activity;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::snapshot::{Code, Snapshot, Stand, Thread, code_map, has_mpi};
+use crate::tree::signal;
 
 /// CPU time with a still fingerprint after which a rank is stopped to see where it is.
 const BUDGET_NANOS: u64 = 2_000_000;
@@ -180,7 +181,7 @@ impl Watch {
         self.stopped = running.iter().map(|thread| thread.pid).collect();
         self.stopped.dedup();
         self.stopped.iter().for_each(|&pid| signal(pid, Signal::STOP));
-        let judge = |thread: &Thread| match await_stand(thread)? {
+        let judge = |thread: &Thread| match thread.await_stand()? {
             Stand::Yielding | Stand::Polling { .. } => Some(Doing::Spinning),
             Stand::At(address) if used_cpu => {
                 match code_map(thread.pid).into_iter().find(|map| map.0.contains(&address))?.1 {
@@ -206,19 +207,4 @@ impl Watch {
         }
         computing.then_some(Doing::Computing)
     }
-}
-
-/// A thread stops only once it is scheduled, and until then the kernel says "running".
-fn await_stand(thread: &Thread) -> Option<Stand> {
-    (0..500).find_map(|_| {
-        thread.stand().or_else(|| {
-            std::thread::sleep(Duration::from_micros(50));
-            None
-        })
-    })
-}
-
-/// `pid` was a rank or its descendant a moment ago, and ids are reused only after a full cycle.
-fn signal(pid: i32, signal: Signal) {
-    Pid::from_raw(pid).into_iter().for_each(|pid| _ = kill_process(pid, signal));
 }

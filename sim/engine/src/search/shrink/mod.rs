@@ -16,6 +16,9 @@ use crate::{InputError, Model, Outcome, Scenario, Schedule, Verdict};
 /// The most events that one finding is given, which is a few seconds' worth.
 const MAX_STEPS: u64 = 20_000_000;
 
+/// How many runs it counts as when real processes have run into their timeout.
+const TIMEOUT_COST: u64 = 100;
+
 /// How many orders show that a correct server passes a candidate.
 const CONTROL_ORDERS: u64 = 48;
 
@@ -139,6 +142,10 @@ impl Shrinker<'_> {
         run: impl FnOnce() -> Result<Outcome, InputError>,
     ) -> Option<Outcome> {
         let outcome = (!self.is_spent()).then(run)?.ok();
+        let has_timed_out = outcome.as_ref().is_some_and(|o| {
+            o.verdict == Verdict::Unknown && !o.is_withheld && o.launcher_status.is_none()
+        });
+        let cost = if has_timed_out { cost * TIMEOUT_COST } else { cost };
         let more = outcome.as_ref().map_or(0, |outcome| outcome.steps);
         self.spent.update(|(runs, steps)| (runs + cost, steps + more));
         outcome
