@@ -42,6 +42,12 @@ impl<'a> Cluster<'a> {
 
     #[cold]
     pub(super) fn hand_over(&mut self, cause: Call, delivery: Delivery<'_>) {
+        let daemons = self.foreign().daemons;
+        for (process, record) in (0..).map(ProcessId).zip(&self.network.ledger.records) {
+            if let Life::Ended(status) = record.life {
+                daemons.borrow_mut().note_end(process, status);
+            }
+        }
         if let Err(why) = self.foreign().deliver(cause, delivery) {
             self.network.ledger.withhold(why);
         }

@@ -27,6 +27,9 @@ pub trait Daemons {
     /// Hands them one thing, and waits until they have done all that they can about it.
     fn handle(&mut self, delivery: Delivery<'_>);
 
+    /// Fixes how a process has ended, so that a kill comes too late. They must not notice yet.
+    fn note_end(&mut self, process: ProcessId, status: Status);
+
     /// The next thing that they have done.
     fn poll(&mut self, jobs: &Jobs) -> Option<Act>;
 

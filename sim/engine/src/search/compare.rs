@@ -33,6 +33,15 @@ pub fn compare(
             (Verdict::Pass, format!("launcher and model agree on {}", describe(&real)))
         }
         (_, Verdict::Unknown) => (Verdict::Unknown, modelled.summary),
+        (verdict, same) if verdict == same => {
+            let (real, modelled) = (exit(&real), exit(&modelled));
+            (
+                Verdict::Wrong,
+                format!(
+                    "after the same {verdict}, the launcher has {real} and the model {modelled}"
+                ),
+            )
+        }
         _ => {
             let (real, modelled) = (describe(&real), describe(&modelled));
             (Verdict::Wrong, format!("the launcher gives {real}, but the model {modelled}"))
@@ -45,9 +54,12 @@ pub fn compare(
 
 fn describe(outcome: &Outcome) -> String {
     let cause = outcome.cause.split(", having last called").next().unwrap_or_default();
-    match (outcome.verdict, outcome.launcher_status) {
-        (Verdict::Pass, _) => "a pass".to_owned(),
-        (verdict, Some(status)) => format!("{verdict} with status {status} ({cause})"),
-        (verdict, None) => format!("{verdict} with no exit ({cause})"),
+    match outcome.verdict {
+        Verdict::Pass => "a pass".to_owned(),
+        verdict => format!("{verdict} ({cause})"),
     }
+}
+
+fn exit(outcome: &Outcome) -> String {
+    outcome.launcher_status.map_or("no exit".to_owned(), |status| format!("status {status}"))
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pmisim_engine::{Act, Daemons, Delivery};
 use pmisim_proto::server::{Jobs, Lane, Party};
-use pmisim_proto::{JobId, NodeId, ProcessId, Spawn};
+use pmisim_proto::{JobId, NodeId, ProcessId, Spawn, Status};
 
 use super::daemon::Daemon;
 use super::names::Names;
@@ -148,9 +148,10 @@ impl<'a> Relay<'a> {
             Delivery::Exit(process, status) => {
                 // As in the kernel: its status is fixed, its descriptors close, and it can be reaped.
                 let seat = self.seats.get_mut(&process)?;
-                seat.is_buried = true;
-                seat.stub.end(status);
-                self.settle();
+                if !std::mem::replace(&mut seat.is_buried, true) {
+                    seat.stub.end(status);
+                    self.settle();
+                }
                 self.seats.get_mut(&process)?.wire.close();
                 self.settle();
                 self.seats.get_mut(&process)?.stub.output = None;
@@ -250,6 +251,15 @@ impl Daemons for Relay<'_> {
         self.deliver(delivery);
         self.settle();
         while self.proxies.values_mut().any(Proxy::end_shell) {
+            self.settle();
+        }
+    }
+
+    fn note_end(&mut self, process: ProcessId, status: Status) {
+        let is_new = |seat: &&mut Seat| !seat.is_buried && seat.stub.is_traced;
+        if let Some(seat) = self.seats.get_mut(&process).filter(is_new) {
+            seat.is_buried = true;
+            seat.stub.end(status);
             self.settle();
         }
     }

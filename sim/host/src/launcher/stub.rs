@@ -89,7 +89,7 @@ pub(super) struct Stub {
     pub socket: UnixStream,
     pub has_ended: bool,
     pub output: Option<OwnedFd>,
-    is_traced: bool,
+    pub is_traced: bool,
 }
 
 impl Stub {
