@@ -5,7 +5,7 @@ use crate::scenario::Steering;
 use crate::{InputError, Model, Outcome, Scenario, Verdict};
 
 /// The same seed is another order under the model, so it gets this many to end in the same way.
-const ORDERS: u64 = 96;
+const ORDERS: u64 = 1000;
 
 /// What a run under a real launcher says of a model: `pass` if the model can give the same verdict
 /// and exit status, and else `wrong`.

@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use pmisim_proto::{JobId, Spawn};
 
 use super::stub::NAME;
+
+/// Read once: after an upgrade in the middle of a campaign, the kernel would call it deleted.
+static OWN: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe().unwrap_or_default());
 
 pub(super) struct Names {
     pub folder: PathBuf,
@@ -46,7 +50,7 @@ impl Names {
             Role::Shell => NAME.to_owned(),
             Role::Rank(job, app) => format!("{NAME}.{job}.{app}"),
         });
-        std::os::unix::fs::symlink(std::env::current_exe()?, &path).map(|()| path)
+        std::os::unix::fs::symlink(&*OWN, &path).map(|()| path)
     }
 
     /// Puts stubs in place of a spawn's programs, and a folder of the run's in place of one that a
