@@ -118,6 +118,32 @@ impl Model {
         text
     }
 
+    /// The model as a file that extends its base and names every setting, each with the evidence
+    /// that `attest` gives for it.
+    pub fn to_attested_toml(&self, mut attest: impl FnMut(&Entry) -> (Basis, String)) -> String {
+        let (about, base) = (Value::from(printable(&self.about)), Value::from(self.base));
+        let mut text = format!("format = 1\nabout = {about}\nextends = {base}\n\n[settings]\n");
+        for entry in self.entries() {
+            let (basis, note) = attest(&entry);
+            let (name, value, note) = (&entry.name, value(&entry), Value::from(note));
+            _ = writeln!(text, "{name} = {{ value = {value}, {basis} = {note} }}");
+        }
+        text
+    }
+
+    /// Every setting, and as unset those layouts that only its base has.
+    pub fn entries(&self) -> Vec<Entry> {
+        let mut entries = self.settings.entries();
+        let mut gone = self.base_entries();
+        gone.retain(|entry| entries.iter().all(|own| own.name != entry.name));
+        entries.extend(gone.into_iter().map(Entry::unset));
+        entries
+    }
+
+    fn base_entries(&self) -> Vec<Entry> {
+        Self::built_in(self.base).expect("a base is built in").settings.entries()
+    }
+
     /// Whether it keeps variables from ranks that its built-in base lets through.
     pub fn withholds_more(&self) -> bool {
         self.changes().iter().any(|change| ["cleared", "forwarded"].contains(&&*change.0))
@@ -125,14 +151,9 @@ impl Model {
 
     /// The settings in which it differs from its base.
     pub(super) fn changes(&self) -> Vec<(String, Value)> {
-        let base = Self::built_in(self.base).expect("a base is built in").settings.entries();
-        let own = self.settings.entries();
-        let gone = base.iter().filter(|entry| own.iter().all(|own| own.name != entry.name));
-        let changed = own.iter().filter(|entry| !base.contains(entry)).cloned();
-        changed
-            .chain(gone.cloned().map(Entry::unset))
-            .map(|entry| (entry.name.clone(), value(&entry)))
-            .collect()
+        let base = self.base_entries();
+        let changed = self.entries().into_iter().filter(|entry| !base.contains(entry));
+        changed.map(|entry| (entry.name.clone(), value(&entry))).collect()
     }
 }
 

@@ -10,6 +10,10 @@ macro_rules! choices {
         pub enum $name { $($(#[$variant_doc])* $variant,)* }
 
         impl Value for $name {
+            fn choices() -> Vec<Self> {
+                vec![$(Self::$variant),*]
+            }
+
             fn parse(text: &str) -> Result<Self, Invalid> {
                 choose("value", text, &[$(Self::$variant),*], Self::show)
             }

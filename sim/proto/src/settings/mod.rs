@@ -16,10 +16,10 @@ pub(crate) use replies::Form;
 pub use replies::Replies;
 pub use rules::Rules;
 pub use symbols::{Symbol, Symbols};
-pub use template::Definitions;
+pub use template::{Definitions, placeholders};
 pub(crate) use template::{Hole, Template};
 use values::Value;
-pub use values::{Invalid, Limit, List, Own};
+pub use values::{Invalid, Limit, List, Own, Takes};
 
 use crate::{Maxes, Status, Version};
 
@@ -64,6 +64,16 @@ macro_rules! settings {
                     }
                 }
                 Ok(())
+            }
+
+            /// Each setting's name, the texts that it can choose from, and what else it takes.
+            /// Reply layouts are not among them.
+            pub fn choices() -> Vec<(String, Vec<String>, Takes)> {
+                vec![$((
+                    stringify!($field).replace('_', "-"),
+                    <$type>::choices().iter().map(Value::show).collect(),
+                    <$type>::TAKES,
+                ),)*]
             }
 
             /// Every setting.

@@ -50,9 +50,14 @@ fn commands() -> Vec<(String, usize)> {
 }
 
 impl Replies {
+    /// The words that names of layouts start with.
+    pub fn kinds() -> impl Iterator<Item = &'static str> {
+        FORMS.into_iter().map(|form| form.1)
+    }
+
     /// Whether names of layouts start with this word, and a dot.
     pub fn is_kind(word: &str) -> bool {
-        FORMS.iter().any(|form| form.1 == word)
+        Self::kinds().any(|kind| kind == word)
     }
 
     /// The fields of a reply, unless they are the usual ones.

@@ -23,6 +23,11 @@ holes! {
     LocalSize, KvsnameMax, KeyMax, ValueMax, Value, Subject, Version, Subversion,
 }
 
+/// The names that can stand in braces in a layout, a defined key or a variable.
+pub fn placeholders() -> impl Iterator<Item = String> {
+    Hole::ALL.iter().map(Hole::name)
+}
+
 /// Stretches of text, each perhaps followed by a hole.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Template(Vec<(String, Option<Hole>)>);

@@ -53,8 +53,29 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
+/// What a setting takes beside its [choices](super::Settings::choices).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Takes {
+    /// A count of bytes or keys.
+    Size,
+    /// An exit code, or a signal's name.
+    Status,
+    /// Any text.
+    Text,
+    /// Nothing, or values of a form of its own.
+    Other,
+}
+
 pub(super) trait Value: Sized {
     const IS_LIST: bool = false;
+    const TAKES: Takes = Takes::Other;
+
+    /// The values that can be counted out.
+    fn choices() -> Vec<Self> {
+        Vec::new()
+    }
+
     fn parse(text: &str) -> Result<Self, Invalid>;
     fn show(&self) -> String;
 }
@@ -97,6 +118,14 @@ impl<T> Default for List<T> {
 impl<T: Value> Value for List<T> {
     const IS_LIST: bool = true;
 
+    fn choices() -> Vec<Self> {
+        let subset = |bits: usize| {
+            let items = T::choices().into_iter().enumerate();
+            Self(items.filter(|item| bits >> item.0 & 1 == 1).map(|item| item.1).collect())
+        };
+        (1..1 << T::choices().len()).map(subset).collect()
+    }
+
     fn parse(text: &str) -> Result<Self, Invalid> {
         if text.lines().count() > MAX_ITEMS {
             return Err(Invalid::Other(format!("a list can have {MAX_ITEMS} items at most")));
@@ -119,6 +148,12 @@ impl Limit {
 }
 
 impl Value for Limit {
+    const TAKES: Takes = Takes::Size;
+
+    fn choices() -> Vec<Self> {
+        vec![Self::NONE]
+    }
+
     fn parse(text: &str) -> Result<Self, Invalid> {
         if text.eq_ignore_ascii_case("none") {
             return Ok(Self::NONE);
@@ -138,6 +173,12 @@ impl Value for Limit {
 pub struct Own(pub Option<Status>);
 
 impl Value for Own {
+    const TAKES: Takes = Takes::Status;
+
+    fn choices() -> Vec<Self> {
+        vec![Self(None)]
+    }
+
     fn parse(text: &str) -> Result<Self, Invalid> {
         Ok(Self(if text.eq_ignore_ascii_case("own") { None } else { Some(Status::parse(text)?) }))
     }
@@ -148,6 +189,10 @@ impl Value for Own {
 }
 
 impl Value for Option<super::Rewrite> {
+    fn choices() -> Vec<Self> {
+        [None].into_iter().chain(Value::choices().into_iter().map(Some)).collect()
+    }
+
     fn parse(text: &str) -> Result<Self, Invalid> {
         if text.eq_ignore_ascii_case("same") { Ok(None) } else { Value::parse(text).map(Some) }
     }
@@ -158,6 +203,8 @@ impl Value for Option<super::Rewrite> {
 }
 
 impl Value for Status {
+    const TAKES: Takes = Takes::Status;
+
     fn parse(text: &str) -> Result<Self, Invalid> {
         let signal = Self::signals().find(|signal| signal.1.eq_ignore_ascii_case(text));
         let status =
@@ -174,6 +221,10 @@ impl Value for Status {
 }
 
 impl Value for Version {
+    fn choices() -> Vec<Self> {
+        Self::ALL.into()
+    }
+
     fn parse(text: &str) -> Result<Self, Invalid> {
         choose("version", text, &Self::ALL, Self::show)
     }
@@ -184,6 +235,8 @@ impl Value for Version {
 }
 
 impl Value for u32 {
+    const TAKES: Takes = Takes::Size;
+
     fn parse(text: &str) -> Result<Self, Invalid> {
         let size = text.parse().ok().filter(|size| (1..=MAX_MESSAGE as u32).contains(size));
         size.ok_or_else(|| Invalid::not(text, format_args!("a number from 1 to {MAX_MESSAGE}")))
@@ -208,6 +261,8 @@ impl Value for i32 {
 }
 
 impl Value for String {
+    const TAKES: Takes = Takes::Text;
+
     fn parse(text: &str) -> Result<Self, Invalid> {
         const LONGEST: usize = 256;
         if text.len() > LONGEST || text.contains(char::is_control) {
