@@ -1,11 +1,17 @@
-//! The text of pmisim's built-in vendor models.
+//! The text of pmisim's built-in vendor models, and of the probes that check them.
 
-macro_rules! models {
-    ($($name:literal,)*) => { &[$(($name, include_str!(concat!("../", $name, ".toml"))),)*] };
+macro_rules! files {
+    ($folder:literal: $($name:literal,)*) => {
+        &[$(($name, include_str!(concat!("../", $folder, $name, ".toml"))),)*]
+    };
 }
 
+/// Each set of probes, with its TOML text.
+pub const PROBES: &[(&str, &str)] =
+    files!["probes/": "first", "second", "third", "fourth", "fifth",];
+
 /// Each model's name and TOML text.
-pub const ALL: &[(&str, &str)] = models![
+pub const ALL: &[(&str, &str)] = files!["":
     "reference",
     "hydra-3.2.1",
     "hydra-3.4.3",

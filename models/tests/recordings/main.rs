@@ -1,20 +1,26 @@
 //! Each model against the recordings of the server that it stands for.
 
-mod probe;
-mod prober;
+mod probing;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use pmisim_engine::{Basis, Model};
-use probe::{Outcome, Probe};
+use pmisim_probe::{Probe, Transcript};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
 struct Recording {
     probe: String,
     outcomes: Vec<Outcome>,
+}
+
+#[derive(Deserialize)]
+struct Outcome {
+    #[serde(flatten)]
+    transcript: Transcript,
+    errors: Vec<String>,
 }
 
 /// The entries of one of this crate's folders, by their names without extension.
@@ -27,16 +33,17 @@ fn entries(folder: impl AsRef<Path>, extension: &str) -> BTreeMap<String, PathBu
 }
 
 fn probe_sets() -> BTreeMap<String, BTreeMap<String, Probe>> {
-    let read = |path| toml::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-    entries("probes", ".toml").into_iter().map(|(set, path)| (set, read(path))).collect()
+    let named = |probe: Probe| (probe.name.clone(), probe);
+    let read = |text| Probe::read_all(text).unwrap().into_iter().map(named).collect();
+    pmisim_models::PROBES.iter().map(|&(set, text)| (set.into(), read(text))).collect()
 }
 
-fn first_difference(real: &Outcome, modelled: &Outcome) -> String {
-    let facts = |outcome: &Outcome| {
+fn first_difference(real: &Transcript, modelled: &Transcript) -> String {
+    let facts = |outcome: &Transcript| {
         let steps = outcome.ranks.iter().flat_map(|(rank, steps)| {
             steps.iter().map(move |(step, reply)| format!("{rank} {step:.40?} -> {reply:?}"))
         });
-        steps.chain([format!("exit {}", outcome.exit)]).collect::<Vec<_>>()
+        steps.chain([format!("exit {}", serde_json::Value::from(outcome.exit))]).collect::<Vec<_>>()
     };
     let (real, modelled) =
         facts(real).into_iter().zip(facts(modelled)).find(|pair| pair.0 != pair.1).unwrap();
@@ -53,13 +60,15 @@ fn models_answer_as_the_real_servers_did() {
                 (Model::built_in(&server).unwrap(), std::fs::read_to_string(path).unwrap());
             let differences = text.lines().filter_map(|line| {
                 let real: Recording = serde_json::from_str(line).unwrap();
-                let modelled = probes[&real.probe].run(&model);
-                let differs = !real.outcomes.contains(&modelled);
+                let (modelled, outcome) = probes[&real.probe].simulate_and_explain(&model.settings);
+                // A report can be made of whatever state a probe leaves.
+                assert!(!outcome.summary.is_empty());
+                let differs = real.outcomes.iter().all(|real| real.transcript != modelled);
                 differs.then(|| {
                     format!(
                         "  {}\n{}\n",
                         real.probe,
-                        first_difference(&real.outcomes[0], &modelled)
+                        first_difference(&real.outcomes[0].transcript, &modelled)
                     )
                 })
             });

@@ -14,6 +14,7 @@ mod keeper;
 mod kernel;
 mod launcher;
 mod libraries;
+pub mod plain;
 mod segments;
 mod snapshot;
 mod starter;

@@ -10,6 +10,7 @@ mod matrix;
 mod model;
 mod mpiexec;
 mod plan;
+mod probe;
 mod problem;
 mod programs;
 mod real;
@@ -48,11 +49,16 @@ enum Command {
     Mpiexec(mpiexec::Args),
     /// Write a model's libpmi.so and libpmi2.so, with headers and pkg-config files
     Lib(library::Args),
+    /// Report how a real launcher answers, find the nearest model, or write a model of it
+    Probe(probe::Args),
     /// Show the built-in scenarios, models and kinds of fault
     List(list::Args),
     /// The helper process that is the parent of real ranks
     #[command(hide = true)]
     Keeper,
+    /// One rank of a probe
+    #[command(hide = true)]
+    ProbeRank(probe::RankArgs),
 }
 
 fn main() -> ExitCode {
@@ -72,6 +78,8 @@ fn main() -> ExitCode {
         Command::Export(args) => export::run(&args),
         Command::Mpiexec(args) => mpiexec::run(args),
         Command::Lib(args) => library::run(&args),
+        Command::Probe(args) => probe::run(&args),
+        Command::ProbeRank(args) => probe::rank(&args),
         Command::List(args) => list::run(&args),
         Command::Keeper => real::keep(),
     };
