@@ -68,6 +68,7 @@ impl Kept {
     pub fn new(keeper: Command, places: &[PathBuf]) -> io::Result<Self> {
         setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?;
         let (mut keeper, notices) = Keeper::start(keeper)?;
+        keeper.be_gentle()?;
         let mut error = io::Error::other("there is no place for a folder");
         for folder in places.iter().map(|place| place.join(unique_name(".pmisim"))) {
             match keeper.make_folder(&folder) {
@@ -153,6 +154,7 @@ impl Running<'_> {
         if self.status.is_none() {
             self.kept.keeper.signal_all(libc::SIGTERM)?;
             self.wait(grace)?;
+            self.kept.keeper.kill(ProcessId(0));
         }
         Ok(())
     }

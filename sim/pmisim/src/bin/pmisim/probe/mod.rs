@@ -83,7 +83,9 @@ pub fn rank(args: &RankArgs) -> Result<u8, Problem> {
 pub fn run(args: &Args) -> Result<u8, Problem> {
     let (probes, models) = (args.probes()?, args.models()?);
     args.write_model.iter().try_for_each(|path| check_writable(path))?;
-    let words = shlex::split(&args.launcher).filter(|words| !words.is_empty());
+    // A path needs no further quotes for its spaces.
+    let path = Path::new(&args.launcher).is_file().then(|| vec![args.launcher.clone()]);
+    let words = path.or_else(|| shlex::split(&args.launcher)).filter(|words| !words.is_empty());
     let words =
         words.ok_or_else(|| Problem::usage("`--launcher` is empty, or has an open quote"))?;
     let runner = Runner::new(Launcher::new(&words)?, args.timeout).map_err(Problem::cannot_run)?;
