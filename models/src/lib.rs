@@ -8,7 +8,7 @@ macro_rules! files {
 
 /// Each set of probes, with its TOML text.
 pub const PROBES: &[(&str, &str)] =
-    files!["probes/": "first", "second", "third", "fourth", "fifth",];
+    files!["probes/": "first", "second", "third", "fourth", "fifth", "sixth",];
 
 /// Each model's name and TOML text.
 pub const ALL: &[(&str, &str)] = files!["":
