@@ -97,6 +97,10 @@ fn definitions(answered: &Answered, model: &Transcript, settings: &Settings) -> 
         let (list, head) = (text(settings, name), format!("{key}="));
         for value in values.chain(Some(literal).filter(|literal| is_plain(literal))) {
             changes.push((name.to_string(), led_by(&list, &head, &format!("{head}{value}"))));
+            // A server may answer for every name from some name on.
+            let range = format!("{key}..={value}");
+            changes
+                .push((name.to_string(), Vec::from_iter(list.lines().chain([&*range])).join("\n")));
         }
     }
     changes
