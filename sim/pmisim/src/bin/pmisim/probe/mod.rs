@@ -46,7 +46,7 @@ pub struct Args {
     /// Run the probes of this file in place of the built-in ones; may be repeated
     #[arg(long, value_name = "FILE")]
     probes: Vec<PathBuf>,
-    /// Run only the probes of these kinds, or whose names start so
+    /// Run only the probes of these kinds or names, or whose names start so
     #[arg(long, value_name = "KIND|PREFIX,...", value_delimiter = ',')]
     only: Vec<String>,
     /// How many probes run at once [default: 8, or 1 if pmisim did not start the daemons]
@@ -164,8 +164,11 @@ impl Args {
             let source = crate::job::read(path)?;
             probes.extend(Probe::read_all(&source.text).map_err(|error| source.blame(error))?);
         }
-        let fits =
-            |probe: &Probe, word: &String| probe.kind == *word || probe.name.starts_with(word);
+        let names = Vec::from_iter(probes.iter().map(|probe| probe.name.clone()));
+        let fits = |probe: &Probe, word: &String| {
+            let is_start = probe.name.starts_with(word) && !names.contains(word);
+            probe.kind == *word || probe.name == *word || is_start
+        };
         if let Some(word) =
             self.only.iter().find(|word| !probes.iter().any(|probe| fits(probe, word)))
         {
