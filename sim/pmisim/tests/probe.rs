@@ -387,7 +387,7 @@ fn slurm_is_modelled() {
 #[ignore = "needs Slurm: run .ci/install-real"]
 fn slurm_is_taken_for_shared_and_left_with_no_job() {
     let site = Site::new();
-    let script = r#"$PMISIM probe --json --only init,v1-exchange,v1-missing --launcher "$1"; sleep 1; squeue -h >&2"#;
+    let script = r#"$PMISIM probe --json --only init-1,init-3.0,v1-exchange,v1-missing-field --launcher "$1"; sleep 1; squeue -h >&2"#;
     site.script("session", script);
     let mut session = Command::new(workspace().join(".ci/with-slurm"));
 
