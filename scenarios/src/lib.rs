@@ -38,6 +38,8 @@ pub const ALL: &[(&str, &str)] = embed![
     "hydra-mcmd-interleave-fixed",
     "hydra-proxy-never-calls",
     "hydra-proxy-never-calls-fixed",
+    "hydra-spawn-drained-node",
+    "hydra-spawn-drained-node-fixed",
     "hydra-spawn-ranks",
     "hydra-spawn-ranks-fixed",
     "hydra-static-reply",

@@ -56,7 +56,10 @@ pub fn keep() -> io::Result<()> {
         kept.take_leave();
     }
     kept.sweep();
-    kept.folders.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+    // A shared daemon's rank is out of the sweep's reach, and may still make a file.
+    for folder in &kept.folders {
+        (0..3).find(|_| std::fs::remove_dir_all(folder).is_ok());
+    }
     // pmisim may have died in the middle of an order.
     served.or_else(|error| match error.kind() {
         io::ErrorKind::BrokenPipe

@@ -157,7 +157,7 @@ impl Relay<'_> {
                 return Err(self.refusal(format!("{started}, and waits for nothing")));
             }
         }
-        Ok(self.check_pmi()?)
+        self.check_pmi()
     }
 
     /// Whether nothing outside its own processes could wake it.

@@ -41,7 +41,7 @@ pub fn be_stub_if_named() {
     }
     let mut order = [0; 2];
     match greet(&path).map(|mut socket| socket.read_exact(&mut order)) {
-        Ok(Ok(())) if order[0] == 1 => die_of(order[1].into()),
+        Ok(Ok(())) if order[0] == 1 => die_of(order[1]),
         Ok(Ok(())) => std::process::exit(order[1].into()),
         // The run is over.
         Ok(Err(_)) => {}

@@ -346,6 +346,14 @@ choices! {
         /// The bitwise or of the signals' numbers or, if there is none, of the exit codes.
         BitwiseOr,
     }
+    /// See [`Settings::idle_proxy`](super::Settings::idle_proxy).
+    IdleProxy {
+        /// It waits for further jobs.
+        Stays,
+        /// It exits, but the root still sends it spawns. A failed order ends the launcher if it is the
+        /// spawn's last, and is passed over if not. One that crosses the exit fails an assertion.
+        Exits,
+    }
     /// See [`Settings::lost_proxy`](super::Settings::lost_proxy).
     LostProxy {
         /// At once.

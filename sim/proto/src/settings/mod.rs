@@ -225,6 +225,8 @@ settings! {
     spawn_reply: SpawnReply = SpawnReply::AfterLaunch,
     /// What follows when a spawned program cannot be started.
     failed_spawn: FailedSpawn = FailedSpawn::KillsChildren,
+    /// What a proxy does once all of its ranks have ended.
+    idle_proxy: IdleProxy = IdleProxy::Stays,
 
     /// What follows when a rank leaves without finalizing.
     early_leave: EarlyLeave = EarlyLeave::EndsJob,

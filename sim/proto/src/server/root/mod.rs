@@ -6,6 +6,7 @@ mod fences;
 mod footprint;
 mod keys;
 mod requests;
+mod retirement;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -50,6 +51,8 @@ struct Link {
     /// How many processes its proxy has been told to start.
     started: usize,
     lost: bool,
+    /// Whether its proxy has left for lack of ranks.
+    has_retired: bool,
 }
 
 #[derive(Debug, Default)]
@@ -150,6 +153,7 @@ impl Root {
         {
             self.tell_spawned(ticket, id, shared);
         }
+        self.miss_retired(id, &nodes, shared);
         nodes.iter().for_each(|&node| self.order(node, Call::Launch, &Down::Launch(id), shared));
         self.jobs.push(RootJob { running: nodes, ..job });
         self.running += 1;
@@ -210,7 +214,10 @@ impl Root {
             }
             Up::Quit(_) => self.hear_quit(shared),
             Up::Left(process, stage, status) => self.left(process, stage, status, shared),
-            Up::Done(job) => self.done(node, job, shared),
+            Up::Done(job) => {
+                self.done(node, job, shared);
+                self.retire(node, shared);
+            }
         }
         Ok(())
     }
