@@ -186,7 +186,7 @@ impl Relay<'_> {
     }
 
     fn refusal(&self, why: String) -> Error {
-        let proxies = self.proxies.values().filter_map(|proxy| proxy.daemon.as_ref());
+        let proxies = self.proxies.values().map(|proxy| &proxy.daemon);
         let words = proxies.chain([&self.root]).map(|daemon| daemon.words.last_words().tail);
         Error::Launcher(why, words.into_iter().find(|tail| !tail.is_empty()).unwrap_or_default())
     }

@@ -21,9 +21,10 @@ pub(super) struct Proxy {
     pub node: NodeId,
     /// `None` once it has been told to end.
     pub shell: Option<Stub>,
-    /// The proxy's command line.
-    pub argv: Vec<OsString>,
-    pub daemon: Option<Daemon>,
+    pub daemon: Daemon,
+    /// Whether the order to start has arrived. The process does not wait for that, as all that it
+    /// can do alone is to connect; but until then, nothing that it does is told.
+    pub has_started: bool,
     /// Where it is to connect, until it has.
     pub listener: Option<TcpListener>,
     /// The connection from the proxy.
@@ -37,7 +38,10 @@ pub(super) struct Proxy {
 
 impl Proxy {
     /// Reads a shell's arguments: its options, a host, and a command.
-    pub fn new(shell: Stub) -> io::Result<Self> {
+    pub fn new(
+        shell: Stub,
+        start: impl FnOnce(Vec<OsString>) -> io::Result<Daemon>,
+    ) -> io::Result<Self> {
         let words = shell.greeting.argv[1..].iter().map(|word| word.as_bytes());
         let unquoted = words.skip_while(|word| word.starts_with(b"-")).map(|word| {
             word.strip_prefix(b"\"").and_then(|word| word.strip_suffix(b"\"")).unwrap_or(word)
@@ -63,8 +67,8 @@ impl Proxy {
         Ok(Self {
             node,
             shell,
-            argv,
-            daemon: None,
+            daemon: start(argv)?,
+            has_started: false,
             listener,
             near,
             far: None,
@@ -93,8 +97,7 @@ impl Proxy {
     /// Ends the shell if the proxy has ended, and the root has heard all from it.
     pub fn end_shell(&mut self) -> bool {
         let is_heard = self.is_cut || self.listener.is_some();
-        let status = self.daemon.as_ref().and_then(|daemon| daemon.exit).filter(|_| is_heard);
-        let Some(status) = status else { return false };
+        let Some(status) = self.daemon.exit.filter(|_| is_heard) else { return false };
         self.shell.take().map(|shell| shell.end(Status::Exited(status.code()))).is_some()
     }
 }

@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::socket_peercred;
 
 use super::Relay;
+use super::daemon::Daemon;
 use super::names::Role;
 use super::proxy::Proxy;
 use super::seats::{Origin, Seat};
@@ -75,8 +76,7 @@ impl Relay<'_> {
         add(Source::Listener, readable(Some(&self.listener)));
         add(Source::Root, readable(self.root.words.pipe.as_ref()));
         for (&link, proxy) in &self.proxies {
-            let words = proxy.daemon.as_ref().and_then(|daemon| daemon.words.pipe.as_ref());
-            add(Source::Words(link), readable(words));
+            add(Source::Words(link), readable(proxy.daemon.words.pipe.as_ref()));
             add(Source::Port(link), readable(proxy.listener.as_ref()));
             add(Source::Near(link), proxy.near.poll_fd());
             add(Source::Far(link), proxy.far.as_ref().and_then(Wire::poll_fd));
@@ -112,10 +112,7 @@ impl Relay<'_> {
                 return Stub::meet(socket).map_or(Ok(()), |(stub, pmi)| self.welcome(stub, pmi));
             }
             Source::Root => self.root.words.forward(),
-            Source::Words(link) => {
-                let daemon = &mut self.proxies.get_mut(&link).expect(known).daemon;
-                daemon.as_mut().expect(known).words.forward();
-            }
+            Source::Words(link) => self.proxies.get_mut(&link).expect(known).daemon.words.forward(),
             Source::Port(link) => return self.proxies.get_mut(&link).expect(known).accept(),
             Source::Near(link) => self.proxies.get_mut(&link).expect(known).near.exchange(),
             Source::Far(link) => self.proxies.get_mut(&link).expect(known).connect().exchange(),
@@ -133,7 +130,7 @@ impl Relay<'_> {
             .read_exact(&mut notice)
             .map_err(|_| io::Error::other("the keeper process has died"))?;
         let (number, status) = read_notice(notice);
-        let proxies = self.proxies.values_mut().filter_map(|proxy| proxy.daemon.as_mut());
+        let proxies = self.proxies.values_mut().map(|proxy| &mut proxy.daemon);
         let mut daemons = proxies.chain([&mut self.root]);
         daemons
             .find(|daemon| daemon.number == number)
@@ -143,15 +140,20 @@ impl Relay<'_> {
 
     fn welcome(&mut self, mut stub: Stub, pmi: Option<std::os::fd::OwnedFd>) -> io::Result<()> {
         let Role::Rank(job, app) = Role::of(Path::new(&stub.greeting.argv[0])) else {
-            let mut proxy = Proxy::new(stub)?;
-            proxy.node.0 %= self.names.nodes;
-            self.summoned.push(proxy);
+            let number = ProcessId(self.proxies.len() as u32 + 1);
+            let start = |argv| Daemon::start(&mut self.keeper, number, argv, self.passes_on);
+            let proxy = Proxy::new(stub, start)?;
+            let nodes = self.names.nodes.max(1);
+            let mut links = (proxy.node.0 % nodes..).step_by(nodes as usize).map(NodeId);
+            let link = links.find(|link| !self.proxies.contains_key(link)).expect("numbers abound");
+            self.proxies.insert(link, proxy);
+            self.summoned.insert(link);
             return Ok(());
         };
         let parent = |&pid: &i32| Some(Process::new(pid).ok()?.stat().ok()?.ppid);
         let proxy_of = |pid| {
             let mut proxies = self.proxies.values();
-            proxies.find(|proxy| proxy.daemon.as_ref().is_some_and(|daemon| daemon.pid == pid))
+            proxies.find(|proxy| proxy.daemon.pid == pid)
         };
         let mut ancestors = std::iter::successors(Some(stub.pid), parent);
         let ours = ancestors.find(|&pid| pid == self.keeper.pid() || proxy_of(pid).is_some());

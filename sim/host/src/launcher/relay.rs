@@ -36,8 +36,8 @@ pub(crate) struct Relay<'a> {
     pub(super) newcomers: Vec<Seat>,
     /// By link.
     pub(super) proxies: BTreeMap<NodeId, Proxy>,
-    /// Proxies that the cluster has not been told of.
-    pub(super) summoned: Vec<Proxy>,
+    /// The links that the cluster has not been told of.
+    pub(super) summoned: BTreeSet<NodeId>,
     pub(super) keeper: Keeper,
     pub(super) notices: PipeReader,
     pub(super) listener: UnixListener,
@@ -52,7 +52,7 @@ pub(crate) struct Relay<'a> {
     /// Whether anything has been taken in since `acts` was filled.
     pub(super) has_news: bool,
     pub(super) broken: Option<io::Error>,
-    passes_on: bool,
+    pub(super) passes_on: bool,
     /// Whether the ranks of a job that has started only in part are waited for no longer.
     is_impatient: bool,
     strangers: Strangers,
@@ -131,9 +131,8 @@ impl<'a> Relay<'a> {
 
     fn tell_failures(&mut self, has_harmed: bool) {
         let folder = self.names.folder.to_string_lossy();
-        let proxies = self.proxies.iter_mut();
         let proxies =
-            proxies.filter_map(|(&link, proxy)| Some((Party::Proxy(link), proxy.daemon.as_mut()?)));
+            self.proxies.iter_mut().map(|(&link, proxy)| (Party::Proxy(link), &mut proxy.daemon));
         let daemons = proxies.chain([(Party::Root, &mut self.root)]);
         self.acts
             .extend(daemons.filter_map(|(party, daemon)| daemon.tell(party, &folder, has_harmed)));
@@ -168,13 +167,9 @@ impl<'a> Relay<'a> {
                 proxy.is_cut = true;
             }
             Delivery::Bytes(Lane::Down(link), bytes) => {
-                let number = ProcessId(link.0 + 1);
                 let proxy = self.proxies.get_mut(&link)?;
-                if proxy.daemon.is_none() {
-                    let argv = proxy.argv.clone();
-                    let started = Daemon::start(&mut self.keeper, number, argv, self.passes_on);
-                    proxy.daemon = started.map_err(|error| self.broken = Some(error)).ok();
-                } else if proxy.far.is_some() {
+                self.has_news |= !std::mem::replace(&mut proxy.has_started, true);
+                if proxy.far.is_some() {
                     proxy.near.write(bytes);
                 }
             }
@@ -184,13 +179,10 @@ impl<'a> Relay<'a> {
             }
             Delivery::Death(link, status) => {
                 let proxy = self.proxies.get_mut(&link)?;
-                match &mut proxy.daemon {
-                    Some(daemon) => {
-                        self.keeper.kill(daemon.number);
-                        daemon.exit.get_or_insert(status);
-                    }
-                    None => proxy.shell.take()?.end(status),
-                }
+                self.keeper.kill(proxy.daemon.number);
+                proxy.daemon.exit.get_or_insert(status);
+                // One that has not started leaves the root only its shell's end.
+                proxy.is_cut |= !proxy.has_started;
             }
             Delivery::Bytes(Lane::Reply(_), _) | Delivery::Close(Lane::Reply(_)) => {
                 unreachable!("replies go to ranks")
@@ -204,13 +196,7 @@ impl<'a> Relay<'a> {
     fn collect(&mut self, jobs: &Jobs) {
         let is_killed = |seat: &Seat| seat.stub.has_ended && !seat.is_buried;
         self.tell_failures(self.seats.values().any(is_killed));
-        self.summoned.sort_by_key(|proxy| proxy.node);
-        for proxy in std::mem::take(&mut self.summoned) {
-            let mut links = (proxy.node.0..).step_by(self.names.nodes as usize).map(NodeId);
-            let link = links.find(|link| !self.proxies.contains_key(link)).expect("numbers abound");
-            self.proxies.insert(link, proxy);
-            self.acts.push_back(Act::Summoned(link));
-        }
+        self.acts.extend(std::mem::take(&mut self.summoned).into_iter().map(Act::Summoned));
         self.seat_newcomers(jobs);
         for (&process, seat) in &mut self.seats {
             self.acts.extend(seat.wire.tell(Lane::Reply(process)));
@@ -219,7 +205,7 @@ impl<'a> Relay<'a> {
                 self.acts.push_back(Act::Killed(process, seat.stub.status()));
             }
         }
-        for (&link, proxy) in &mut self.proxies {
+        for (&link, proxy) in self.proxies.iter_mut().filter(|(_, proxy)| proxy.has_started) {
             self.acts.extend(proxy.near.tell(Lane::Up(link)));
             self.acts.extend(proxy.far.iter_mut().flat_map(|far| far.tell(Lane::Down(link))));
         }

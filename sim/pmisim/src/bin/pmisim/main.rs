@@ -53,9 +53,6 @@ enum Command {
     Probe(probe::Args),
     /// Show the built-in scenarios, models and kinds of fault
     List(list::Args),
-    /// The helper process that is the parent of real ranks
-    #[command(hide = true)]
-    Keeper,
     /// One rank of a probe
     #[command(hide = true)]
     ProbeRank(probe::RankArgs),
@@ -64,6 +61,10 @@ enum Command {
 fn main() -> ExitCode {
     pmisim_host::be_stub_if_named();
     let mut words: Vec<OsString> = std::env::args_os().collect();
+    // Every run of real processes waits for the keeper, and building the parser takes a millisecond.
+    if words.len() == 2 && words[1] == real::KEEPER {
+        return ExitCode::from(real::keep().unwrap_or_else(|problem| problem.print()));
+    }
     let cli = Cli::command();
     if let Some(command) = words.get(1).and_then(|name| cli.find_subcommand(name)) {
         let rest = programs::respell(words.split_off(2), command);
@@ -81,7 +82,6 @@ fn main() -> ExitCode {
         Command::Probe(args) => probe::run(&args),
         Command::ProbeRank(args) => probe::rank(&args),
         Command::List(args) => list::run(&args),
-        Command::Keeper => real::keep(),
     };
     ExitCode::from(result.unwrap_or_else(|problem| problem.print()))
 }

@@ -10,6 +10,9 @@ use pmisim_proto::server::Hosts;
 use crate::problem::Problem;
 use crate::programs::Section;
 
+/// The argument that makes this executable the parent of real processes.
+pub const KEEPER: &str = "keeper";
+
 /// The programs with their sizes. Those that give none get one rank, but the first gets all that
 /// the scenario has left. The scenario's size becomes their sum.
 pub fn size_programs(
@@ -50,7 +53,7 @@ pub fn job<'a>(
 ) -> Job<'a> {
     // This path holds even if the executable has been replaced since it started.
     let mut keeper = Command::new("/proc/self/exe");
-    keeper.arg("keeper");
+    keeper.arg(KEEPER);
     Job { scenario, hosts, programs, keeper, libraries }
 }
 

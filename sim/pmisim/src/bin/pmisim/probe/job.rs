@@ -56,7 +56,7 @@ impl Runner {
 
     pub fn run(&self, probe: &Probe) -> io::Result<Run> {
         let mut keeper = Command::new("/proc/self/exe");
-        keeper.arg("keeper");
+        keeper.arg(crate::real::KEEPER);
         // Other nodes are likelier to see the current directory than any other.
         let mut kept = Kept::new(keeper, &[self.directory.clone(), std::env::temp_dir()])?;
         let folder = kept.folder().to_owned();
