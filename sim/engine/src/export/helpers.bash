@@ -58,7 +58,8 @@ stray() {
 as_rank() {
     local queue
     job=${0##*/} && [[ $job =~ ^job[0-9]+$ ]] || job=job0
-    folder=${REPRO_FOLDER-$(shared_folder)} && mkdir -p "$folder" && queue=$(mktemp) || exit
+    folder=${REPRO_FOLDER-$(shared_folder)} && (umask 077 && mkdir -p "$folder") && [ -O "$folder" ] || exit
+    queue=$(mktemp) || exit
     # shellcheck disable=SC2094
     exec {queue_in}> "$queue" {queue_out}< "$queue" && rm "$queue"
     # shellcheck disable=SC2034

@@ -139,6 +139,7 @@ impl Relay<'_> {
     }
 
     fn welcome(&mut self, mut stub: Stub, pmi: Option<std::os::fd::OwnedFd>) -> io::Result<()> {
+        self.lookout.set_aside(stub.pid);
         let Role::Rank(job, app) = Role::of(Path::new(&stub.greeting.argv[0])) else {
             let number = ProcessId(self.proxies.len() as u32 + 1);
             let start = |argv| Daemon::start(&mut self.keeper, number, argv, self.passes_on);
@@ -163,7 +164,6 @@ impl Relay<'_> {
             .map(|peer| peer.pid.as_raw_pid());
         let origin =
             ours.and_then(proxy_of).map_or(Origin::Daemon(maker), |proxy| Origin::Node(proxy.node));
-        self.lookout.set_aside(stub.pid);
         if ours.is_some() {
             stub.trace();
         } else {

@@ -91,7 +91,8 @@ impl Lookout {
                 (watched.progress.0, watched.has_spun) = (watched.thread.cpu_nanos, false);
             }
             has_stopped |= is_asleep;
-            is_quiet &= (is_asleep || watched.spins()) & !self.find_offspring(tid);
+            // One that still runs is among the movers of the next look too.
+            is_quiet &= (is_asleep || watched.spins()) && !self.find_offspring(tid);
         }
         // A spinner must have had time to see what any other has done.
         if has_stopped && self.threads.values().any(|watched| watched.has_spun) {
@@ -101,13 +102,13 @@ impl Lookout {
         self.stubs.retain(|_, stub| stub.thread.state != 'X');
         // What a stub does as it ends shows in the daemons, so they come last.
         is_quiet
-            && self.stubs.values_mut().all(Watched::is_asleep)
+            && self.stubs.values_mut().all(Watched::is_idle)
             && self.threads.values_mut().all(|watched| watched.has_spun || watched.is_still())
     }
 
     /// Watches what a thread has started, and says whether there was anything.
     fn find_offspring(&mut self, tid: i32) -> bool {
-        let (watched, mut list) = (&self.threads[&tid], [0; 16 * 1024]);
+        let (watched, mut list) = (&self.threads[&tid], [0; 8 * 1024]);
         let (pid, is_ours) = (watched.thread.pid, watched.children.is_some());
         let list = watched.children.as_ref().and_then(|file| read(file, &mut list));
         let list = String::from_utf8_lossy(list.unwrap_or_default());
@@ -202,6 +203,11 @@ impl Watched {
 
     fn was_asleep(&self) -> bool {
         matches!(self.thread.state, 'S' | 'Z' | 'T')
+    }
+
+    fn is_idle(&mut self) -> bool {
+        let before = self.thread.state;
+        self.is_asleep() && (self.thread.state == before || self.has_left_cpu())
     }
 
     fn is_still(&mut self) -> bool {
