@@ -173,7 +173,11 @@ impl<'a> Relay<'a> {
                     proxy.near.write(bytes);
                 }
             }
-            Delivery::Close(Lane::Down(link)) => self.proxies.get_mut(&link)?.near.close(),
+            Delivery::Close(Lane::Down(link)) => {
+                // The other direction ends with it, and the root's shell waits for that.
+                self.proxies.get_mut(&link)?.near.close_and_tell();
+                self.has_news = true;
+            }
             Delivery::Stranger(greeting) => {
                 self.root.exit.is_none().then(|| self.strangers.knock(self.root.pid, greeting))?;
             }

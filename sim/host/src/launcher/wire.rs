@@ -67,6 +67,11 @@ impl Wire {
         self.socket = None;
     }
 
+    /// The same, as if the daemon had closed it.
+    pub fn close_and_tell(&mut self) {
+        self.has_closed |= self.socket.take().is_some();
+    }
+
     /// What the daemon has done, as acts on the lane that leads away from it.
     pub fn tell(&mut self, lane: Lane) -> impl Iterator<Item = Act> + use<> {
         let bytes = Some(std::mem::take(&mut self.untold)).filter(|bytes| !bytes.is_empty());

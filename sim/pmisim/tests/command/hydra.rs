@@ -80,6 +80,14 @@ fn a_hang_is_proved_although_a_proxy_spins() {
 
 #[test]
 #[ignore = "needs MPICH: run .ci/install-real"]
+fn the_shell_of_a_proxy_that_the_root_has_hung_up_on_ends_too() {
+    let crash = hydra("4.0.3", "run exchange --fault 'kill rank=3 before=barrier'");
+
+    assert_eq!(crash.is("crash", "rank 3")["remarks"], serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/install-real"]
 fn a_campaign_finds_the_spawn_onto_a_drained_node_and_its_script_confirms_it() {
     let folder = tempdir().unwrap();
     let steps = "['init', 'barrier', '1: spawn program=child n=2', '1: sync spawned', 'finalize']";
