@@ -27,6 +27,9 @@ use crate::strangers::Strangers;
 /// may leave a packet on loopback to a thread of its own.
 const RECHECK: Duration = Duration::from_millis(10);
 
+/// How ssh exits when it cannot reach a host.
+const SHELL_FAILED: Status = Status::Exited(255);
+
 /// The stubs come first, as the keeper cannot reap them until they have been dropped.
 pub(crate) struct Relay<'a> {
     pub(super) seats: BTreeMap<ProcessId, Seat>,
@@ -165,6 +168,9 @@ impl<'a> Relay<'a> {
                 let proxy = self.proxies.get_mut(&link)?;
                 proxy.far.get_or_insert_default().close();
                 proxy.is_cut = true;
+                if !proxy.has_started {
+                    self.deliver(Delivery::Death(link, SHELL_FAILED));
+                }
             }
             Delivery::Bytes(Lane::Down(link), bytes) => {
                 let proxy = self.proxies.get_mut(&link)?;

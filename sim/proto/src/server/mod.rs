@@ -24,6 +24,7 @@ pub use jobs::{Job, Jobs, MAX_JOBS, MAX_KVSNAME, MAX_PROCESSES, Seat};
 pub use outbox::{Alarm, Lane, Output, Party};
 pub use waits::{Awaited, Wait};
 
+use crate::settings::ClosedLink;
 use crate::{App, JobId, NodeId, ProcessId, Settings, Spawn, Status};
 use outbox::Outbox;
 use proxy::{Connection, Proxy};
@@ -106,6 +107,13 @@ impl<'s> Server<'s> {
     /// Takes the news that the link of `lane` has closed, as seen at the lane's far end.
     pub fn handle_close(&mut self, lane: Lane) {
         let shared = &mut self.shared;
+        if let (Lane::Up(node) | Lane::Down(node), ClosedLink::Assertion) =
+            (lane, shared.settings.closed_link)
+        {
+            let party = if lane.is_inward() { Party::Root } else { Party::Proxy(node) };
+            let text = format!("failed an assertion when the link of node {node} closed");
+            shared.outbox.alarm(Alarm::Assertion, party, text);
+        }
         match lane {
             Lane::Request(process) => {
                 self.proxies[shared.jobs.seat(process).node.index()].handle_close(process, shared);

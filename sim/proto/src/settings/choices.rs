@@ -354,6 +354,13 @@ choices! {
         /// spawn's last, and is passed over if not. One that crosses the exit fails an assertion.
         Exits,
     }
+    /// See [`Settings::closed_link`](super::Settings::closed_link).
+    ClosedLink {
+        /// An error.
+        Error,
+        /// A failed assertion.
+        Assertion,
+    }
     /// See [`Settings::lost_proxy`](super::Settings::lost_proxy).
     LostProxy {
         /// At once.

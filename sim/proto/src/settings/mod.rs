@@ -254,6 +254,8 @@ settings! {
     teardown_status: Status = Status::Exited(1),
     /// Whether a teardown for what a rank sends while its job is being ended sets the exit status.
     late_teardown: Counts = Counts::Ignored,
+    /// What it is to a proxy or the root when their link closes while a job runs.
+    closed_link: ClosedLink = ClosedLink::Error,
     /// When the root notices that a proxy has died.
     lost_proxy: LostProxy = LostProxy::AtOnce,
     /// The launcher's status then.
