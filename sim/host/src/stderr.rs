@@ -52,12 +52,15 @@ impl Stderr {
     /// sender's label and the run's `folder`, which differ from machine to machine.
     pub fn first_words(&self, folder: &str) -> LastWords {
         let text = self.text().replace(folder, "<dir>");
-        let unlabelled = text.lines().map(|line| {
+        let split = text.lines().filter(|line| line.contains(char::is_alphabetic)).map(|line| {
             let label = line.strip_prefix('[').and_then(|line| line.split_once("] "));
-            label.map_or(line, |label| label.1).trim_matches(['=', ' '])
+            (label.is_some(), label.map_or(line, |label| label.1).trim_matches(['=', ' ']))
         });
-        let lines: Vec<_> = unlabelled.filter(|line| line.contains(char::is_alphabetic)).collect();
-        let first = lines.iter().position(|line| is_error(line) || is_assertion(line)).unwrap_or(0);
+        let (labelled, lines): (Vec<_>, Vec<_>) = split.unzip();
+        let error = lines.iter().position(|line| is_error(line) || is_assertion(line)).unwrap_or(0);
+        // The cause need not call itself an error, but it has a label as those that follow it do.
+        let first = error
+            - labelled[..error].iter().rev().take_while(|&&has| has).count().min(TAIL_LINES - 1);
         let tail: Vec<_> = lines[first..].iter().take(TAIL_LINES).map(shown).collect();
         LastWords { assertion: tail.first().filter(|line| is_assertion(line)).cloned(), tail }
     }

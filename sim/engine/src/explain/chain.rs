@@ -30,7 +30,7 @@ pub(super) fn lines(graph: &Graph<'_, '_>) -> Vec<String> {
     if lines.is_empty() {
         let nodes = graph.cluster.server.unfinished_nodes();
         lines.push(match nodes.is_empty() {
-            true => "every rank has ended".to_owned(),
+            true => "no rank is running".to_owned(),
             false => format!("the launcher waits for {}", fold_nodes(&nodes, jobs)),
         });
     }

@@ -55,10 +55,17 @@ impl<'g, 'a> Graph<'g, 'a> {
             };
         let mut states: Vec<State> =
             (0..cluster.jobs().process_count()).map(ProcessId).map(state).collect();
+        let own_waits = ranks.waits(cluster.jobs());
         let mut waits = match &cluster.server {
             Service::Model(server) => server.waits(),
             Service::Foreign(_) => {
                 foreign::waits(cluster, |process| match states[process.index()] {
+                    // Its client knows that it has lost the reply.
+                    State::Loose(_)
+                        if own_waits.iter().any(|wait| wait.waiting.contains(&process)) =>
+                    {
+                        None
+                    }
                     State::Loose(Activity::Calling { call, .. }) => Some(call),
                     _ => None,
                 })
@@ -70,7 +77,7 @@ impl<'g, 'a> Graph<'g, 'a> {
                 matches!(states[process.index()], State::Loose(Activity::Calling { .. }))
             });
         }
-        waits.extend(ranks.waits(cluster.jobs()));
+        waits.extend(own_waits);
         waits.retain(|wait| !wait.waiting.is_empty());
         for (wait, index) in waits.iter().zip(0..) {
             for process in &wait.waiting {

@@ -13,7 +13,7 @@ flush() { dd bs="${1:-1M}" count=1 status=none <&"$queue_out" >&"$PMI_FD" && sle
 send() { queue "$1" && flush; }
 send1() { queue1 "$1" && flush; }
 send2() { queue2 "$1" && flush; }
-disconnect() { exec {PMI_FD}>&-; }
+disconnect() { exec {PMI_FD}>&- && has_closed() { false; }; }
 
 # receive [ok [VALUE] | error]
 receive() {
@@ -36,7 +36,8 @@ receive() {
 await() { until "$@"; do sleep 0.02 && [ -d "$folder" ] || exit 1; done; }
 have_come() { [ "$(wc -l < "$folder/$1")" -ge "$2" ]; }
 meet() { echo >> "$folder/$1" && await have_come "$@"; }
-linger() { await false; }
+has_closed() { read -r -t 0.01 -N 1 -u "$PMI_FD" _ 2> /dev/null; (($? == 1)); }
+linger() { await has_closed && exit 1; }
 install_as() { [ "$1" = missing ] || install "$0" "$folder/$1"; }
 
 # Goes on once the turn before has been taken, and all else has had time to happen.
@@ -51,7 +52,7 @@ stray() {
     [ -e "$folder/port" ] || { say "no stray connection: the control port is not known" && return; }
     say "a stray connection ${1+sends \"$1\"}"
     sleep 0.1 && exec {connection}<> "/dev/tcp/127.0.0.1/$(< "$folder/port")" || return
-    (($# == 0)) || (disconnect && printf %b "$1" >&"$connection" && linger) < /dev/null &> /dev/null &
+    (($# == 0)) || (disconnect && printf %b "$1" >&"$connection" && await false) < /dev/null &> /dev/null &
     exec {connection}>&- && sleep 0.1
 }
 
@@ -63,7 +64,8 @@ as_rank() {
     # shellcheck disable=SC2094
     exec {queue_in}> "$queue" {queue_out}< "$queue" && rm "$queue"
     # shellcheck disable=SC2034
-    arguments=$(printf '%s\n' "$@") kvsname='' self="${PMI_JOBID:+pmijobid=$PMI_JOBID;}pmirank=$PMI_RANK;"
+    arguments=$(printf '%s\n' "$@") kvsname=unknown self="${PMI_JOBID:+pmijobid=$PMI_JOBID;}pmirank=$PMI_RANK;"
+    [ "$job" != job0 ] || ((${PMI_SIZE:-0} == ranks)) && touch "$folder/started"
     "$job"
 }
 
@@ -82,28 +84,46 @@ shared_folder() {
 as_shell() {
     while [[ $1 == -* ]]; do shift; done
     [[ $* =~ -port\ ([^ ]*:)?([0-9]+)\ --(rmk|pgid) ]] && echo "${BASH_REMATCH[2]}" > "$REPRO_FOLDER/port"
+    [[ " $dead_hosts " == *" $1 "* ]] && touch "$REPRO_FOLDER/started" && exit 255
     [[ " $slow_hosts " == *" $1 "* ]] && sleep 1
+    echo $$ >> "$REPRO_FOLDER/proxies"
     # A proxy on another machine inherits no descriptor either. 255 is this script.
     for fd in /proc/"$$"/fd/*; do fd=${fd##*/} && ((fd > 2 && fd != 255)) && exec {fd}>&-; done
     shift && eval exec "$*"
 }
 
+# A hung mpiexec leaves its proxies behind. Each has the folder's name in its environment.
+clean_up() {
+    local pid
+    while read -r pid; do
+        grep -qsF "$REPRO_FOLDER" "/proc/$pid/environ" && kill -KILL "$pid"
+    done < "$REPRO_FOLDER/proxies"
+    rm -rf "$REPRO_FOLDER"
+}
+
 launch() {
-    local command=("$@") status
-    REPRO_FOLDER=$(mktemp -d) && export REPRO_FOLDER || exit 2
-    trap 'rm -rf "$REPRO_FOLDER"' EXIT
+    local command=("$@") limit=${LIMIT:-10} status ending=failure
+    [[ ${TMPDIR-} == *[^[:alnum:]/._-]* ]] && unset TMPDIR # Hydra cannot pass on every path.
+    REPRO_FOLDER=$(mktemp -d) && export REPRO_FOLDER && touch "$REPRO_FOLDER/proxies" || exit 2
+    trap clean_up EXIT
     install "$0" "$REPRO_FOLDER/job0" && install "$0" "$REPRO_FOLDER/shell" || exit 2
-    (($# > 1)) || command+=(-launcher rsh -launcher-exec "$REPRO_FOLDER/shell" -localhost 127.0.0.1
-        -hosts "$hosts" -n "$ranks")
-    mkfifo "$REPRO_FOLDER/input"
-    timeout -k 1 "${LIMIT:-10}" "${command[@]}" "$REPRO_FOLDER/job0" 0<> "$REPRO_FOLDER/input"
-    status=$?
-    if ((status == 124 || status == 137 && SECONDS >= ${LIMIT:-10})); then
-        echo "REPRODUCED: the job still ran after ${LIMIT:-10} s" && exit 1
-    elif [ "$should_pass" != "$( ((status == 0)) && echo true || echo false)" ]; then
-        echo "REPRODUCED: the launcher exited with status $status" && exit 1
+    tr , '\n' <<< "$hosts" > "$REPRO_FOLDER/hosts" && mkfifo "$REPRO_FOLDER/input"
+    if [[ ! " $* " =~ \ (-n|-np|--np|--ntasks)[\ =0-9] ]]; then
+        [[ $(realpath "$(command -v "$1")") == *.hydra ]] && command+=(-localhost 127.0.0.1
+            -launcher rsh -launcher-exec "$REPRO_FOLDER/shell" -machinefile "$REPRO_FOLDER/hosts")
+        command+=(-n "$ranks")
     fi
-    echo "not reproduced: the launcher exited with status $status"
+    SECONDS=0
+    timeout --foreground -k 1 "$limit" "${command[@]}" "$REPRO_FOLDER/job0" 0<> "$REPRO_FOLDER/input"
+    status=$?
+    ((status == 0)) && ending=success
+    ((status == 124 || status == 137 && SECONDS >= limit)) && ending=hang
+    if [ ! -e "$REPRO_FOLDER/started" ]; then
+        echo "the launcher has not started a PMI job of $ranks ranks" >&2 && exit 2
+    fi
+    [ $ending = "$correct_ending" ] && printf 'not reproduced: ' || printf 'REPRODUCED: '
+    [ $ending = hang ] && echo "the job still ran after $limit s" || echo "the launcher exited with status $status"
+    [ $ending = "$correct_ending" ]
 }
 
 export LC_ALL=C
@@ -111,9 +131,10 @@ if [ "${0##*/}" = shell ]; then
     as_shell "$@"
 elif [ -n "${PMI_FD-}" ]; then
     as_rank "$@"
+elif [ -n "${REPRO_FOLDER-}${PMI_PORT-}${PMI_RANK-}" ]; then
+    echo "this rank has no PMI_FD" >&2 && exit 2
 else
     (($# > 0)) || set -- "${MPIEXEC:-mpiexec}"
-    command -v "$1" > /dev/null || { echo "there is no launcher '$1'" >&2 && exit 2; }
-    for gap in "${gaps[@]}"; do echo "note: $gap, so the job runs up to $tries times"; done
-    for ((try = 0; try < tries; try++)); do (SECONDS=0 && launch "$@") || exit; done
+    for gap in "${gaps[@]}"; do echo "note: $gap"; done
+    for ((try = 0; try < tries; try++)); do (launch "$@") || exit; done
 fi

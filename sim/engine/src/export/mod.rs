@@ -65,14 +65,25 @@ pub fn export(scenario: &Scenario) -> Result<Export, InputError> {
     let expected = scenario.expect.verdict;
     scenario.drop_server()?;
     let mut gaps: Vec<_> = scenario.faults.iter().filter_map(gap).collect();
-    let slow: Vec<_> = scenario.faults.iter().filter_map(slow_proxy).map(host_name).collect();
+    let hosts_where = |test: fn(&Fault) -> bool| {
+        let nodes = scenario.faults.iter().filter(|fault| test(fault)).filter_map(starting_proxy);
+        text::word(&Vec::from_iter(nodes.map(host_name)).join(" "))
+    };
+    let (slow, dead) = (hosts_where(is_order), hosts_where(|fault| !is_order(fault)));
+    let has_dead_proxy = dead != text::word("");
+    let tries = if gaps.is_empty() { 1 } else { TRIES };
     scenario.faults.retain(is_replayed);
     let settings = &mut scenario.model.settings;
     (settings.versions.0, settings.longest_key, settings.longest_value) =
         (Version::ALL.into(), Limit::NONE, Limit::NONE);
     let correct = scenario.run()?;
-    if correct.verdict == expected && expected != Verdict::Pass {
-        gaps.push(format!("a correct launcher gives {expected} too: {}", correct.summary));
+    let ending = match correct.launcher_status {
+        Some(0) if !has_dead_proxy => "success",
+        None if !has_dead_proxy => "hang",
+        _ => "failure",
+    };
+    if ending == "hang" || correct.verdict == expected && expected != Verdict::Pass {
+        gaps.push(format!("a correct launcher gives {} too: {}", correct.verdict, correct.summary));
     }
 
     // Ranks that a correct server would kill must know how to go on under one that does not.
@@ -100,9 +111,10 @@ pub fn export(scenario: &Scenario) -> Result<Export, InputError> {
     let settings = [
         ("ranks", scenario.n.to_string()),
         ("hosts", layout),
-        ("slow_hosts", text::word(&slow.join(" "))),
-        ("should_pass", (correct.launcher_status == Some(0)).to_string()),
-        ("tries", if gaps.is_empty() { 1 } else { TRIES }.to_string()),
+        ("slow_hosts", slow),
+        ("dead_hosts", dead),
+        ("correct_ending", ending.to_owned()),
+        ("tries", tries.to_string()),
         ("gaps", format!("({})", quoted(&gaps))),
     ];
     let settings = settings.map(|(name, value)| format!("{name}={value}\n")).concat();
@@ -114,10 +126,11 @@ fn is_order(fault: &Fault) -> bool {
     matches!(fault.kind, Kind::Delay(_) | Kind::Hold(_))
 }
 
-/// The node whose proxy a fault makes late.
-fn slow_proxy(fault: &Fault) -> Option<NodeId> {
+/// The node whose proxy a fault makes late, or keeps from starting.
+fn starting_proxy(fault: &Fault) -> Option<NodeId> {
+    let suits = is_order(fault) || matches!(fault.kind, Kind::End(_));
     match (&fault.trigger.target, fault.trigger.topic) {
-        (&Target::Node(node), Topic::Call(Call::Launch)) if is_order(fault) => Some(node),
+        (&Target::Node(node), Topic::Call(Call::Launch)) if suits => Some(node),
         _ => None,
     }
 }
@@ -125,7 +138,8 @@ fn slow_proxy(fault: &Fault) -> Option<NodeId> {
 /// Whether a rank can bring it about.
 fn is_replayed(fault: &Fault) -> bool {
     match (&fault.trigger.target, &fault.kind) {
-        (_, Kind::Stray(_)) | (Target::Node(_), Kind::End(_)) => true,
+        (_, Kind::Stray(_)) => true,
+        (Target::Node(_), Kind::End(_)) => starting_proxy(fault).is_none(),
         (Target::Ranks(..), _) => !is_order(fault) || fault.trigger.topic != Topic::Close,
         _ => false,
     }
@@ -133,7 +147,7 @@ fn is_replayed(fault: &Fault) -> bool {
 
 fn gap(fault: &Fault) -> Option<String> {
     let what = if fault.kind.is_fatal() { "the fault" } else { "the order of" };
-    (!is_replayed(fault) && slow_proxy(fault).is_none())
+    (!is_replayed(fault) && starting_proxy(fault).is_none())
         .then(|| format!("{what} `{}` cannot be forced from outside", fault.brief()))
 }
 

@@ -12,7 +12,7 @@ use crate::fault::Topic;
 use crate::foreign::Gate;
 use crate::ledger::Life;
 use crate::network::What;
-use crate::script::Sight;
+use crate::script::{DIRECTORY, Sight};
 use crate::{Caution, Cluster, InputError, Millis, printable};
 
 /// What one rank does.
@@ -86,14 +86,8 @@ impl Author<'_, '_> {
                 let (seen, wanted) = match sight {
                     None => ("$reply", text::bytes(wanted)),
                     Some(Sight::Args) => ("$arguments", text::bytes(wanted)),
-                    Some(Sight::Cwd) => (
-                        "$PWD",
-                        text::bytes(if wanted == b"<dir>" {
-                            wanted
-                        } else {
-                            text::FOLDER.as_bytes()
-                        }),
-                    ),
+                    Some(Sight::Cwd) if wanted == DIRECTORY.as_bytes() => return Ok(()),
+                    Some(Sight::Cwd) => ("$PWD", text::bytes(text::FOLDER.as_bytes())),
                     Some(Sight::Env) => ("${!MPI_*} ${!PMI_*}", text::bytes(wanted)),
                 };
                 self.say(process, format!("contains \"{seen}\" {wanted}"));

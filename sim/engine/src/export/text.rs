@@ -2,13 +2,14 @@
 
 use std::fmt::Write;
 
-/// These stand for what only the running script knows. Job names end in `_N`.
-pub(super) const KVSNAME: &str = "<kvsname>";
-pub(super) const FOLDER: &str = "<folder>";
-pub(super) const SELF: &str = "<self>";
+/// These stand for what only the running script knows. Job names end in `_N`. None is ever empty,
+/// or a script could hide a spawn's field from the gate by putting one in the middle of its name.
+pub(super) const KVSNAME: &str = "@kvsname@";
+pub(super) const FOLDER: &str = "@pmisim-folder@";
+pub(super) const SELF: &str = "@pmisim-self@";
 
-const VARIABLES: [(&str, &str); 4] =
-    [("<kvsname>_", "$kvsname"), (FOLDER, "$folder"), ("<dir>", "$PWD"), (SELF, "$self")];
+const VARIABLES: [(&str, &str); 3] =
+    [("@kvsname@_", "$kvsname"), (FOLDER, "$folder"), (SELF, "$self")];
 
 /// A word that is this text.
 pub(super) fn word(text: &str) -> String {

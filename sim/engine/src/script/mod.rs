@@ -14,6 +14,7 @@ pub use interpreter::Interpreter;
 use pmisim_proto::Version;
 use step::Takers;
 pub(crate) use step::{Scope, Sight, Step};
+pub(crate) use template::DIRECTORY;
 
 use crate::{InputError, Millis};
 

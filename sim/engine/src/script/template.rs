@@ -68,7 +68,7 @@ const NAMED: [(&str, Part); 20] = [
 ];
 
 /// The directory that scripted ranks pretend to run in.
-pub(super) const DIRECTORY: &str = "<dir>";
+pub(crate) const DIRECTORY: &str = "<dir>";
 
 /// What placeholders stand for in one step of one thread.
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,7 @@
 //! What `--launcher` names, and the command line that it becomes.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use pmisim_engine::{host_name, printable};
@@ -70,8 +71,9 @@ impl Launcher {
     }
 
     /// The command line up to the program. A Hydra starts its proxies through `shell`, which gets
-    /// a host and a command, as `rsh` does. As `ssh` it would be throttled.
-    pub fn command(&self, layout: &Layout, shell: &Path) -> Vec<OsString> {
+    /// a host and a command, as `rsh` does. As `ssh` it would be throttled. Its hosts go in a file
+    /// beside that, the only place where Intel's heeds their slots.
+    pub fn command(&self, layout: &Layout, shell: &Path) -> io::Result<Vec<OsString>> {
         let names = || (0..layout.slots.len() as u32).map(NodeId).map(host_name);
         let values = [
             layout.n.to_string(),
@@ -86,12 +88,13 @@ impl Launcher {
         let mut words = vec![self.executable.clone().into()];
         words.extend(self.arguments.iter().map(fill));
         if self.is_hydra {
-            let hosts = names().zip(&layout.slots).map(|(name, slots)| format!("{name}:{slots}"));
-            let hosts = Vec::from_iter(hosts).join(",");
+            let hosts = names().zip(&layout.slots).map(|(name, slots)| format!("{name}:{slots}\n"));
+            let file = shell.with_file_name("hosts");
+            std::fs::write(&file, String::from_iter(hosts))?;
             words.extend(["-launcher".into(), "rsh".into(), "-launcher-exec".into(), shell.into()]);
-            words.extend(["-localhost", "127.0.0.1", "-hosts", &hosts].map(Into::into));
-            words.extend(["-n", &values[0]].map(Into::into));
+            words.extend(["-machinefile".into(), file.into()]);
+            words.extend(["-localhost", "127.0.0.1", "-n", &values[0]].map(Into::into));
         }
-        words
+        Ok(words)
     }
 }

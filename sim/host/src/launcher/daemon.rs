@@ -51,7 +51,7 @@ impl Daemon {
             return None;
         }
         let words = self.words.first_words(folder);
-        let is_complaint = has_harmed && words.tail.first().is_some_and(|line| is_error(line));
+        let is_complaint = has_harmed && words.tail.iter().any(|line| is_error(line));
         self.has_failed = status.is_some() || words.assertion.is_some() || is_complaint;
         self.has_failed.then_some(Act::Failed(party, status, words))
     }

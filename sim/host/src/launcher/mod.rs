@@ -38,6 +38,7 @@ use crate::{Error, Job, Printing, Stepping, kernel};
 pub const MAX_LAUNCHED: u32 = 1024;
 
 const SLICE: Duration = Duration::from_millis(20);
+const LEAVE: Duration = Duration::from_secs(2);
 
 /// How a run under a real launcher has gone.
 #[derive(Debug)]
@@ -61,6 +62,7 @@ impl Launcher {
     ) -> Result<Trial, Error> {
         let (scenario, limits) = (job.scenario, Limits::of(&stepping));
         let hosts = self.hosts(&job.hosts);
+        let is_folded = hosts.count() < job.hosts.count();
         let apps = match &*job.programs {
             [] => vec![App { size: scenario.n, ..App::default() }],
             programs => programs.iter().map(Program::app).collect(),
@@ -87,6 +89,10 @@ impl Launcher {
         outcome.remarks.extend((is_shared && outcome.verdict == Verdict::Unknown).then(|| {
             "pmisim has not started the launcher's daemons, so their silence proves nothing".into()
         }));
+        if is_folded {
+            let text = "the launcher's command has no {nodes}, {ppn} or {hosts}, so it was not told of the nodes";
+            outcome.remarks.push(text.to_owned());
+        }
         Ok(Trial { outcome, caution })
     }
 
@@ -124,7 +130,7 @@ impl Launcher {
         let sizes = apps.iter().map(|app| app.size);
         let sizes = if self.is_hydra() { sizes.collect() } else { vec![sizes.sum()] };
         let layout = Layout { n: sizes[0], slots: hosts.slots().collect() };
-        let mut argv = self.command(&layout, &names.stub(Role::Shell)?);
+        let mut argv = self.command(&layout, &names.stub(Role::Shell)?)?;
         for (app, size) in (0..).zip(sizes) {
             argv.extend(
                 [":", "-n", &size.to_string()].map(Into::into).into_iter().filter(|_| app > 0),
@@ -141,8 +147,12 @@ impl Relay<'_> {
     fn await_ranks(&mut self, launcher: &Launcher, size: u32) -> Result<(), Error> {
         let start = Instant::now();
         self.settle();
-        while self.summoned.is_empty() && self.newcomers.len() < size as usize && !self.lacks_pmi {
+        while self.summoned.is_empty() && self.newcomers.len() < size as usize {
             self.check()?;
+            // To stop a shared launcher in mid-launch can leave its job behind.
+            if !self.is_shared {
+                self.check_pmi()?;
+            }
             let started = match self.newcomers.len() {
                 0 => "started no rank".to_owned(),
                 count => format!("started only {count} of {size} ranks on this machine"),
@@ -189,6 +199,18 @@ impl Relay<'_> {
         let proxies = self.proxies.values().map(|proxy| &proxy.daemon);
         let words = proxies.chain([&self.root]).map(|daemon| daemon.words.last_words().tail);
         Error::Launcher(why, words.into_iter().find(|tail| !tail.is_empty()).unwrap_or_default())
+    }
+}
+
+/// Shared daemons keep their books best if a job ends by itself, as it does once its stubs are let go.
+impl Drop for Relay<'_> {
+    fn drop(&mut self) {
+        let start = Instant::now();
+        while self.is_shared && self.root.exit.is_none() && start.elapsed() < LEAVE {
+            self.seats.clear();
+            self.newcomers.clear();
+            self.pump(SLICE);
+        }
     }
 }
 

@@ -80,3 +80,33 @@ fn scripts_pass_shellcheck() {
         assert_eq!(checked.code, Some(0), "{name}: {}", checked.stdout);
     }
 }
+
+#[test]
+fn a_job_that_has_not_started_or_that_no_launcher_could_end_is_not_reproduced() {
+    let folder = tempdir().unwrap();
+    export(&folder, "exchange --fault 'drop rank=1 after=get'");
+
+    let [hung, too_small] = ["-n 4", "-n 1"].map(|flags| run_script(&folder, flags));
+
+    assert!(hung.code == Some(0) && hung.stdout.contains("gives hang too"), "{hung:#?}");
+    assert_eq!(too_small.code, Some(2), "{too_small:#?}");
+}
+
+#[test]
+fn a_stand_in_for_the_jobs_name_cannot_hide_a_spawns_program() {
+    let folder = tempdir().unwrap();
+    let fields = "mcmd=spawn nprocs=1 exec@kvsname@_name=touch totspawns=1 argcnt=1 arg1=x endcmd";
+    let step = format!("raw {}{{0x0a}}", fields.replace(' ', "{0x0a}"));
+    let text = format!(
+        "format = 1\nsteps = ['v1 cmd=init pmi_version=1 pmi_subversion=1', '{step}', 'sleep 1s']"
+    );
+    std::fs::write(folder.path().join("s.toml"), text).unwrap();
+    export(&folder, "s.toml");
+
+    let finished = run_script(&folder, "-n 1");
+
+    assert!(
+        finished.stderr.contains("execunknownname") && !folder.path().join("x").exists(),
+        "{finished:#?}"
+    );
+}

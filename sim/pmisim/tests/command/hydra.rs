@@ -70,6 +70,14 @@ fn one_seed_gives_one_order() {
 }
 
 #[test]
+#[ignore = "needs Intel MPI: run .ci/install-real"]
+fn intels_hydra_keeps_to_the_layout() {
+    let line = "run exchange -n 3 --nodes 3 --fault 'kill node=2 before=barrier'";
+
+    under_in(&tempdir().unwrap(), &mpiexec("intel-2021.17"), line).is("crash", "node 2");
+}
+
+#[test]
 #[ignore = "needs MPICH: run .ci/install-real"]
 fn a_hang_is_proved_although_a_proxy_spins() {
     let hang =
@@ -175,6 +183,7 @@ fn a_shared_slurm_is_spared_and_its_silence_proves_nothing() {
         run binary-value-mangled
         run exchange --fault 'drop rank=1 before=barrier' --timeout 3s
         run exchange --nodes 4 --timeout 1s
+        for _ in 1 2 3; do "$0" run exchange --launcher 'srun --mpi=none -n {n}'; done
         sleep 2; echo "left: $(squeue -h)."
     "#;
     let mut slurm = Command::new(workspace().join(".ci/with-slurm"));

@@ -97,11 +97,7 @@ impl Runner {
             write_script(&folder.join(role.name()), &program(role))?;
         }
         let layout = Layout { n: probe.n, slots: vec![probe.ppn(); probe.nodes as usize] };
-        let mut argv = self.launcher.command(&layout, &folder.join("rsh"));
-        if self.launcher.is_hydra() {
-            // Intel's deals ranks round the hosts only if it is told so.
-            argv.extend(["-ppn".into(), probe.ppn().to_string().into()]);
-        }
+        let mut argv = self.launcher.command(&layout, &folder.join("rsh"))?;
         argv.extend(program(Role::Rank));
         Ok(argv)
     }
