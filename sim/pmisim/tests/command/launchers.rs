@@ -78,12 +78,12 @@ fn a_matrix_has_a_column_for_each_launcher() {
 #[test]
 fn a_disagreement_with_a_model_is_a_finding() {
     let compare = |model: &str| {
-        let line = format!("run pmi2-spawn-hang --expect pass --json --against {model}");
+        let line = format!("run pmi2-fence-two-nodes --expect pass --json --against {model}");
         under(&stand_in("hydra-4.0.3"), &line).finish()
     };
 
     compare("hydra-4.0.3").is("pass", "launcher and model agree");
-    compare("hydra-3.4.3").is("wrong", "the launcher gives a pass, but the model hang");
+    compare("hydra-5.0.2").is("wrong", "the launcher gives a pass, but the model hang");
 }
 
 #[test]
