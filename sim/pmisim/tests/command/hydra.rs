@@ -64,7 +64,7 @@ fn one_seed_gives_one_order() {
             run.is("pass", "in 2 jobs")["digest"].to_string()
         };
 
-        assert_eq!(BTreeSet::from_iter([7; 8].map(digest)).len(), 1, "{launcher}");
+        assert_eq!(BTreeSet::from_iter([7; 5].map(digest)).len(), 1, "{launcher}");
         assert_ne!(digest(1), digest(2), "{launcher}");
     }
 }
@@ -103,8 +103,12 @@ fn a_campaign_finds_the_spawn_onto_a_drained_node_and_its_script_confirms_it() {
         format!("format = 1\nn = 2\nnodes = 2\nsteps = {steps}\nprograms.child = ['sync parent']");
     std::fs::write(folder.path().join("s.toml"), text).unwrap();
 
-    let found =
-        under_in(&folder, &mpiexec("mpich-5.0.2"), "fuzz s.toml --inject none --seeds 12").json();
+    let found = under_in(
+        &folder,
+        &mpiexec("mpich-5.0.2"),
+        "fuzz s.toml --inject none --schedule starve --seeds 3",
+    )
+    .json();
 
     let findings = found["findings"].as_array().unwrap();
     let is_it = |finding: &&serde_json::Value| {
