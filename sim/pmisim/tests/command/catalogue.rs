@@ -50,18 +50,20 @@ fn a_pipelined_ireduce_fails_only_where_the_fence_does() {
 #[ignore = "needs mpi4py: run .ci/install-real"]
 fn mpi4pys_tests_pass_as_a_matrix() {
     let report = tempfile::NamedTempFile::new().unwrap();
-    let script = r#"exec ../mpi4py/bin/python -B test/main.py --no-builddir "$SUITE""#;
+    let script = r#"exec ../mpi4py/bin/python -B test/main.py --no-builddir $SUITE"#;
+    // The other three quarters of the spawn tests vary these, and take two minutes.
+    let suites = "SUITE=test_info,-k World. test_spawn,test_dynproc";
     let mut command = Command::new(workspace().join(".ci/loopback-only"));
     command
         .args([env!("CARGO_BIN_EXE_pmisim"), "matrix", "-n", "2", "--junit"])
         .arg(report.path())
-        .args(["--vary", "SUITE=test_info,test_spawn,test_dynproc", "--", "sh", "-c", script]);
+        .args(["--vary", suites, "--", "sh", "-c", script]);
 
     let finished = command.current_dir(real().join("mpi4py-4.1.2")).stdin(Stdio::null()).finish();
 
     let xml = std::fs::read_to_string(report.path()).unwrap();
     assert!(xml.contains(r#"tests="3""#) && finished.code == Some(0), "{finished:#?}");
-    for count in [17, 44, 4] {
+    for count in [17, 11, 4] {
         assert!(finished.stderr.contains(&format!("Ran {count} tests")), "{finished:#?}");
     }
 }

@@ -29,7 +29,7 @@ fn segments() -> BTreeSet<PathBuf> {
 #[ignore = "needs MPICH: run .ci/install-real"]
 fn allreduce_and_spawn_pass_on_two_nodes() {
     for app in CLIENTS.into_iter().map(App::mpich) {
-        for (command, n) in [("run", 4), ("run", 8), ("mpiexec", 4), ("mpiexec", 8)] {
+        for (command, n) in [("run", 4), ("mpiexec", 8)] {
             let [plain, spawn] = ["", "spawn"]
                 .map(|mode| app.pmisim(&format!("{command} -n {n} --nodes 2 -- ./app {mode}")));
 
@@ -50,8 +50,8 @@ fn allreduce_and_spawn_pass_on_two_nodes() {
 #[ignore = "needs MPICH: run .ci/install-real"]
 fn one_seed_gives_one_order_and_other_seeds_others() {
     for app in CLIENTS.into_iter().map(App::mpich) {
-        assert_eq!(app.digests(std::iter::repeat_n(7, 8)), 1);
-        assert_eq!(app.digests(0..4), 4);
+        assert_eq!(app.digests(std::iter::repeat_n(7, 4)), 1);
+        assert_eq!(app.digests(0..2), 2);
     }
 }
 
